@@ -1,0 +1,3 @@
+"""The process, and all that speaks HTTP."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""The admin API: thin controllers over the service functions."""

@@ -1,0 +1,1 @@
+"""The dharma-gateway command."""

@@ -1,0 +1,1 @@
+"""The supervisor, the serving and background processes, and their logs and metrics."""

@@ -1,0 +1,1 @@
+"""Reaching Google: URLs, credentials, retries and the client."""

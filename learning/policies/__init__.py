@@ -1,0 +1,1 @@
+"""Consent, evaluation contracts and learning policies."""

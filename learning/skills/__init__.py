@@ -1,0 +1,1 @@
+"""Signed skills: publishing, rollback and renewal."""

@@ -1,0 +1,1 @@
+"""Who may spend, and what was spent."""

@@ -1,0 +1,1 @@
+"""Organizations, endpoints, tokens and bindings."""

@@ -1,0 +1,1 @@
+"""Spending caps, and the slices of them that serving processes hold."""

@@ -1,0 +1,1 @@
+"""One way to query SQLite and PostgreSQL."""

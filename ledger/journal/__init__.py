@@ -1,0 +1,1 @@
+"""The local append-only record that stands between serving and the database."""

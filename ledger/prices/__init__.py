@@ -1,0 +1,1 @@
+"""What a run costs, and the most it could cost."""

@@ -1,0 +1,1 @@
+"""Runs, their attempts, and the balances they add up to."""

@@ -1,0 +1,1 @@
+"""Formats, with no I/O."""
