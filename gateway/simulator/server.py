@@ -1,0 +1,67 @@
+"""The simulator's HTTP server."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import resource
+import socket
+from types import FrameType
+
+import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from gateway.simulator.app import Simulator
+from gateway.simulator.messages import Settings
+
+BACKLOG = 16_384
+OPEN_FILES = 65_536
+KEEP_ALIVE_SECONDS = 3600
+
+
+class _Connection(HttpToolsProtocol):
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        # ASGI has no way to cut or reset a connection, so the application gets the transport.
+        self.app_state = {"transport": transport}
+
+    def shutdown(self) -> None:
+        self.transport.abort()
+
+
+class _Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        # Calls in flight are dropped on purpose, and each would log a traceback.
+        logging.getLogger("uvicorn.error").disabled = True
+        self.should_exit = True
+
+
+def serve(sock: socket.socket, settings: Settings | None = None) -> None:
+    """Serve on a bound, listening socket until SIGTERM or SIGINT."""
+    _allow_many_connections()
+    config = uvicorn.Config(
+        Simulator(settings or Settings()),
+        loop="uvloop",
+        http=_Connection,
+        ws="none",
+        lifespan="off",
+        access_log=False,
+        log_level="warning",
+        proxy_headers=False,
+        server_header=False,
+        backlog=BACKLOG,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=0,
+    )
+    # Frequent collections over thousands of open calls would show as latency in a benchmark.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    _Server(config).run(sockets=[sock])
+
+
+def _allow_many_connections() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
+    if 0 <= soft < wanted:
+        with contextlib.suppress(ValueError):  # macOS has a ceiling below its hard limit.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
