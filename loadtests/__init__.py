@@ -1,0 +1,1 @@
+"""The peer comparison, Locust scenarios, and the pieces that run servers for them."""

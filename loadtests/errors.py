@@ -1,0 +1,7 @@
+"""The one error that a load test reports without a traceback."""
+
+import click
+
+
+class LoadTestError(click.ClickException):
+    """A tool is missing, or a server did not do what the test needs of it."""

@@ -1,0 +1,91 @@
+"""The comparison's report, and how it is shown."""
+
+import platform
+from pathlib import Path
+
+import msgspec
+import psutil
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from loadtests.results import Row, Run, Verdict
+
+TABLE_WIDTH = 120
+
+
+class Report(msgspec.Struct, frozen=True):
+    hardware: str
+    versions: dict[str, str]
+    seconds: float
+    rounds: int
+    capped: bool
+    rows: list[Row]
+    verdicts: list[Verdict]
+    void: list[str]
+    runs: list[Run]
+
+
+def describe_hardware():
+    memory_gib = psutil.virtual_memory().total / 2**30
+    return (
+        f"{_processor_name()}, {psutil.cpu_count()} logical cores, {memory_gib:.0f} GiB, "
+        f"{platform.system()} {platform.release()}, Python {platform.python_version()}"
+    )
+
+
+def print_report(report):
+    console = Console(width=TABLE_WIDTH, markup=False, highlight=False)
+    console.print(report.hardware)
+    console.print(", ".join(f"{name} {version}" for name, version in report.versions.items()))
+    caps = " A cap and a rate limit are on." if report.capped else ""
+    console.print(
+        f"Medians of {report.rounds} x {report.seconds:g} s, against the simulator.{caps}"
+    )
+    for connections in dict.fromkeys(row.connections for row in report.rows):
+        console.print(f"\nConnections: {connections}")
+        console.print(_table(row for row in report.rows if row.connections == connections))
+    for verdict in report.verdicts:
+        console.print(_sentence(verdict))
+    for reason in report.void:
+        console.print(f"VOID: {reason}", style="bold red")
+
+
+def _table(rows):
+    table = Table("Target", box=box.MARKDOWN)
+    latencies = ["p50 ms", "p99 ms", "Added p50 ms"]
+    for heading in ["Requests/s", *latencies, "CPU µs/request", "CPU / Portkey", "CPU / nginx"]:
+        table.add_column(heading, justify="right")
+    for row in rows:
+        table.add_row(
+            row.target,
+            f"{row.requests_per_second:,.0f}",
+            *(_milliseconds(us) for us in (row.p50_us, row.p99_us, row.added_p50_us)),
+            f"{row.cpu_us:,.0f}",
+            _ratio(row.cpu_ratio_to_portkey),
+            _ratio(row.cpu_ratio_to_nginx),
+        )
+    return table
+
+
+def _milliseconds(microseconds):
+    return "" if microseconds is None else f"{microseconds / 1000:,.3f}"
+
+
+def _ratio(value):
+    return "" if value is None else f"{value:,.3f}"
+
+
+def _sentence(verdict):
+    if verdict.measured is None:
+        return f"NOT MEASURED: {verdict.goal}"
+    outcome = "MET" if verdict.met else "MISSED"
+    return f"{outcome}: {verdict.goal}: {round(verdict.measured, 3):g} (at most {verdict.limit:g})"
+
+
+def _processor_name():
+    cpuinfo = Path("/proc/cpuinfo")
+    for line in cpuinfo.read_text().splitlines() if cpuinfo.exists() else []:
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.machine()

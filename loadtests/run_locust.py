@@ -1,0 +1,22 @@
+"""Runs the chat scenario: `python -m loadtests.run_locust --host URL [Locust's options]`."""
+
+import os
+from pathlib import Path
+
+import click
+
+from loadtests.server import HOST
+from loadtests.tools import locust_program
+
+
+@click.command(add_help_option=False, context_settings={"ignore_unknown_options": True})
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def main(arguments):
+    program = locust_program()
+    scenario = Path(__file__).with_name("locustfile.py")
+    # Locust's web page has no sign-in, and listens on every interface by default.
+    os.execv(program, [program, "--locustfile", scenario, "--web-host", HOST, *arguments])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,123 @@
+"""A server in a child process: its log, its readiness, its CPU time and its end."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import time
+from ipaddress import ip_address
+
+import httpx
+import psutil
+
+from loadtests.errors import LoadTestError
+
+HOST = "127.0.0.1"
+START_SECONDS = 120
+STOP_SECONDS = 30
+POLL_SECONDS = 0.1
+LOG_TAIL_BYTES = 2000
+
+
+def free_port():
+    with socket.create_server((HOST, 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def clean_environment(home, variables):
+    """Keep the caller's keys, proxies and settings away from a server under test."""
+    return {"PATH": os.environ.get("PATH", os.defpath), "HOME": str(home), **variables}
+
+
+class Server:
+    """Starts `command` in `folder`, and stops it with all its children on leaving a `with`."""
+
+    def __init__(self, name, command, folder, variables=None):
+        self.name = name
+        self.log_path = folder / f"{name}.log"
+        with self.log_path.open("wb") as log:
+            self._process = subprocess.Popen(
+                command,
+                cwd=folder,
+                env=clean_environment(folder, variables or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def wait_for(self, condition, goal, timeout_seconds=START_SECONDS):
+        """Return the first true value of `condition()`; fail if the server dies or is late."""
+        deadline = time.monotonic() + timeout_seconds
+        while not (value := condition()):
+            self._check_alive()
+            if time.monotonic() > deadline:
+                raise self._error(f"did not {goal} within {timeout_seconds} s")
+            time.sleep(POLL_SECONDS)
+        return value
+
+    def wait_until_ready(self, url):
+        with httpx.Client(trust_env=False) as client:
+            self.wait_for(lambda: _answers_ok(client, url), f"answer {url}")
+        self.check_loopback_only()
+
+    def check_loopback_only(self):
+        for process in self.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                for connection in process.net_connections("tcp"):
+                    host, port = connection.laddr
+                    if connection.status == psutil.CONN_LISTEN and not ip_address(host).is_loopback:
+                        raise self._error(f"listens beyond loopback, on {host} port {port}")
+
+    def processes(self):
+        self._check_alive()
+        root = psutil.Process(self._process.pid)
+        return [root, *root.children(recursive=True)]
+
+    def cpu_seconds(self):
+        """User and system time of the whole tree, with that of children that have ended."""
+        total = 0.0
+        for process in self.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                times = process.cpu_times()
+                total += times.user + times.system + times.children_user + times.children_system
+        return total
+
+    def stop(self):
+        """Send SIGTERM, then kill whatever is left. Returns the exit status."""
+        if self._process.returncode is None:
+            self._process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(STOP_SECONDS)
+            self.kill()
+        return self._process.returncode
+
+    def kill(self):
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+    def _check_alive(self):
+        if self._process.poll() is not None:
+            self.kill()
+            raise self._error(f"exited with status {self._process.returncode}")
+
+    def _error(self, what):
+        with self.log_path.open("rb") as log:
+            log.seek(max(0, self.log_path.stat().st_size - LOG_TAIL_BYTES))
+            tail = log.read().decode(errors="replace")
+        return LoadTestError(f"{self.name} {what}. Its log ends:\n{tail}")
+
+
+def _answers_ok(client, url):
+    try:
+        return client.get(url).status_code == httpx.codes.OK
+    except httpx.TransportError:
+        return False

@@ -1,0 +1,137 @@
+"""What is compared: how each target is configured, started and called."""
+
+import json
+import secrets
+import subprocess
+from collections.abc import Callable
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from string import Template
+
+import msgspec
+
+from loadtests import tools
+from loadtests.bodies import GENERATE_PATH, MODEL, gemini_body, openai_body
+from loadtests.gateway_process import GatewayProcess
+from loadtests.results import Stored
+from loadtests.server import HOST, Server, free_port
+from loadtests.simulator_process import PROVIDER_KEY
+
+HERE = Path(__file__).parent
+SKILL = """\
+- Give the order's number and date before anything else.
+- Quote a price or a delivery date only when the conversation contains it.
+- When a detail is missing, name it and ask one question.
+- Keep what the customer has said apart from what the shop has confirmed.
+- End with the next step, and say who takes it.
+"""
+
+# Without these LiteLLM fetches files from the internet as it starts.
+LITELLM_OFFLINE_VARIABLES = (
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS",
+    "LITELLM_LOCAL_AUTOROUTER_PRESETS",
+    "LITELLM_LOCAL_BLOG_POSTS",
+    "LITELLM_LOCAL_MODEL_COST_MAP",
+    "LITELLM_LOCAL_POLICY_TEMPLATES",
+)
+
+
+class Target(msgspec.Struct, frozen=True):
+    server: Server
+    version: str
+    url: str
+    headers: dict[str, str]
+    body: Callable[[str], bytes] = gemini_body
+    warm_up_seconds: float = 3
+    # Waits for work that outlasts the replies, and returns what has been stored so far.
+    settle: Callable[[], Stored | None] = lambda: None
+
+
+def direct(simulator):
+    url, headers = simulator.url + GENERATE_PATH, {"x-goog-api-key": PROVIDER_KEY}
+    return Target(simulator.server, "to the simulator", url, headers, warm_up_seconds=1)
+
+
+@contextmanager
+def dharma(folder, upstream_url, *, capped):
+    with GatewayProcess(folder, upstream_url) as gateway:
+        headers = {"x-goog-api-key": gateway.init()["gatewayKey"]}
+        gateway.publish_skill(SKILL)
+        gateway.enable_learning()
+        if capped:
+            gateway.command("budget", "set", "--daily-usd", "100000")
+            gateway.command("key", "limit", "--requests-per-minute", "100000000")
+        gateway.start()
+
+        def settle():
+            return msgspec.convert(gateway.wait_until_drained(), Stored)
+
+        url = gateway.url + GENERATE_PATH
+        yield Target(gateway.server, version("dharma-gateway"), url, headers, settle=settle)
+
+
+@contextmanager
+def nginx(folder, upstream_url):
+    program = tools.system_program("nginx", package="nginx-light")
+    address = f"{HOST}:{free_port()}"
+    config = Template((HERE / "nginx.conf").read_text()).substitute(
+        listen_address=address, upstream_address=upstream_url.removeprefix("http://")
+    )
+    (folder / "nginx.conf").write_text(config)
+    command = [program, "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
+    with Server("nginx", command, folder) as server:
+        server.wait_until_ready(f"http://{address}/ready")
+        release = _printed_by(program, "-v").rpartition("/")[2]
+        url, headers = f"http://{address}{GENERATE_PATH}", {"x-goog-api-key": PROVIDER_KEY}
+        yield Target(server, release, url, headers, warm_up_seconds=1)
+
+
+@contextmanager
+def portkey(folder, upstream_url):
+    node = tools.system_program("node", package="nodejs npm")
+    port = free_port()
+    command = [node, "--require", HERE / "loopback.cjs", tools.portkey_script()]
+    command += ["--headless", f"--port={port}"]
+    with Server("portkey", command, folder, {"NODE_ENV": "production"}) as server:
+        server.wait_until_ready(f"http://{HOST}:{port}/")
+        yield Target(
+            server,
+            version=f"{tools.PORTKEY_VERSION} on Node {_printed_by(node, '--version')}",
+            url=f"http://{HOST}:{port}/v1/chat/completions",
+            headers={
+                "authorization": f"Bearer {PROVIDER_KEY}",
+                "x-portkey-provider": "google",
+                "x-portkey-custom-host": upstream_url,
+            },
+            body=openai_body,
+            warm_up_seconds=15,  # V8 goes on optimizing for thousands of requests.
+        )
+
+
+@contextmanager
+def litellm(folder, upstream_url):
+    port, key = free_port(), f"sk-{secrets.token_hex(24)}"
+    route = {
+        "model": f"gemini/{MODEL}",
+        "api_key": PROVIDER_KEY,
+        "api_base": f"{upstream_url}/v1beta",
+    }
+    config = {
+        "model_list": [{"model_name": MODEL, "litellm_params": route}],
+        "litellm_settings": {"telemetry": False},
+        "general_settings": {"master_key": key, "disable_spend_logs": True},
+    }
+    (folder / "litellm.yaml").write_text(json.dumps(config))
+    command = [tools.litellm_program(), "--config", "litellm.yaml"]
+    command += ["--host", HOST, "--port", str(port)]
+    variables = {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOG": "ERROR"}
+    variables |= dict.fromkeys(LITELLM_OFFLINE_VARIABLES, "True")
+    with Server("litellm", command, folder, variables) as server:
+        server.wait_until_ready(f"http://{HOST}:{port}/health/liveliness")
+        url, headers = f"http://{HOST}:{port}{GENERATE_PATH}", {"x-goog-api-key": key}
+        yield Target(server, tools.LITELLM_VERSION, url, headers, warm_up_seconds=5)
+
+
+def _printed_by(*command):
+    return subprocess.check_output(command, stderr=subprocess.STDOUT, text=True).strip()

@@ -1,0 +1,64 @@
+"""Third-party programs, installed on first use outside the project's environment."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from loadtests.errors import LoadTestError
+
+PORTKEY_VERSION = "1.15.2"
+LITELLM_VERSION = "1.108.22"
+LOCUST_VERSION = "2.49.0"
+
+
+def system_program(name, *, package):
+    # Debian keeps nginx in sbin, which is not on an ordinary user's PATH.
+    path = shutil.which(name) or shutil.which(name, path="/usr/sbin")
+    if path is None:
+        raise LoadTestError(f"{name} is missing. On Debian or Ubuntu: apt-get install {package}")
+    return path
+
+
+def portkey_script():
+    npm = system_program("npm", package="nodejs npm")
+    folder = _cache_folder() / f"portkey-{PORTKEY_VERSION}"
+    flags = ["--prefix", folder, "--ignore-scripts", "--no-audit", "--no-fund"]
+    _install_once(folder, [npm, "install", *flags, f"@portkey-ai/gateway@{PORTKEY_VERSION}"])
+    return folder / "node_modules/@portkey-ai/gateway/build/start-server.js"
+
+
+def litellm_program():
+    return _python_program("litellm", LITELLM_VERSION, extras="[proxy]")
+
+
+def locust_program():
+    return _python_program("locust", LOCUST_VERSION)
+
+
+def _python_program(name, version, extras=""):
+    folder = _cache_folder() / f"{name}-{version}"
+    _install_once(
+        folder,
+        [sys.executable, "-m", "venv", folder],
+        [folder / "bin/python", "-m", "pip", "install", "--quiet", f"{name}{extras}=={version}"],
+    )
+    return folder / "bin" / name
+
+
+def _cache_folder():
+    root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(root).absolute() / "dharma-gateway" / "loadtests"
+
+
+def _install_once(folder, *commands):
+    stamp = folder / ".installed"
+    if stamp.exists():
+        return
+    print(f"Installing {folder.name} into {folder} ...", file=sys.stderr)
+    folder.mkdir(parents=True, exist_ok=True)
+    for command in commands:
+        if subprocess.run(command, stdout=sys.stderr, check=False).returncode != 0:
+            raise LoadTestError(f"Could not install {folder.name}; the cause is printed above.")
+    stamp.touch()
