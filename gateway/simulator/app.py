@@ -36,20 +36,21 @@ class Simulator:
         scenario = self._scenario
         is_control = scope["path"].startswith(CONTROL_PREFIX)
         limit = MAX_CONTROL_BYTES if is_control else scenario.settings.max_body_bytes
-        request = await asgi.read_request(scope, receive, limit)
+        channel = asgi.Channel(scope, receive, send)
+        request = await asgi.read_request(channel, limit)
         if request is None:
             return
         if is_control:
-            await asgi.write_reply(self._control(request), send)
+            await asgi.write_reply(channel, self._control(request))
         elif request.path == TOKEN_PATH:
             scenario.tally.token_exchanges += 1
             step = scenario.scripted_step(TOKEN_PATH) or Answer(delay_seconds=0)
             reply = self._exchange_token(request, step, scenario.settings)
-            await _deliver(request, step, reply, scenario, scope, receive, send)
+            await _deliver(channel, request, step, reply, scenario)
         else:
             step, reply = self._call_model(request, scenario)
             scenario.count_arrival(request)
-            await _deliver(request, step, reply, scenario, scope, receive, send)
+            await _deliver(channel, request, step, reply, scenario)
             scenario.tally.in_flight -= 1
             scenario.count_reply(reply)
 
@@ -109,13 +110,7 @@ def _verbatim(step: Verbatim) -> Reply:
 
 
 async def _deliver(
-    request: Request,
-    step: Step,
-    reply: Reply,
-    scenario: Scenario,
-    scope: asgi.Scope,
-    receive: asgi.Receive,
-    send: asgi.Send,
+    channel: asgi.Channel, request: Request, step: Step, reply: Reply, scenario: Scenario
 ) -> None:
     settings = scenario.settings
     call = scenario.record(request)
@@ -129,9 +124,7 @@ async def _deliver(
     if call is not None:
         call.status = reply.status
     chunk_delay_seconds = _either(step.chunk_delay_seconds, settings.chunk_delay_seconds)
-    await asgi.write_reply(reply, send, chunk_delay_seconds)
-    if reply.ending != "whole":
-        await asgi.break_connection(reply, scope, receive)
+    await asgi.write_reply(channel, reply, chunk_delay_seconds)
 
 
 def _either(scripted: float | None, configured: float) -> float:

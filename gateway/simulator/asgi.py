@@ -7,6 +7,8 @@ import zlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+import msgspec
+
 from gateway.simulator.exchange import Reply, Request
 
 Scope = dict[str, Any]
@@ -17,12 +19,19 @@ _GZIP_CONTAINER = 31
 _LINGER_NOT_AT_ALL = struct.pack("ii", 1, 0)
 
 
-async def read_request(scope: Scope, receive: Receive, max_body_bytes: int) -> Request | None:
+class Channel(msgspec.Struct):
+    scope: Scope
+    receive: Receive
+    send: Send
+
+
+async def read_request(channel: Channel, max_body_bytes: int) -> Request | None:
     """Return None if the client left before it had sent the whole request."""
+    scope = channel.scope
     pieces: list[bytes] = []
     size = 0
     while True:
-        message = await receive()
+        message = await channel.receive()
         if message["type"] == "http.disconnect":
             return None
         size += len(message["body"])
@@ -39,10 +48,15 @@ async def read_request(scope: Scope, receive: Receive, max_body_bytes: int) -> R
     return Request(scope["method"], scope["path"], query, headers, body, oversize, scope["server"])
 
 
-async def write_reply(reply: Reply, send: Send, chunk_delay_seconds: float = 0) -> None:
+async def write_reply(channel: Channel, reply: Reply, chunk_delay_seconds: float = 0) -> None:
     """Send the reply at its own pace, whether or not the client is still there."""
-    if reply.status is None:
-        return
+    if reply.status is not None:
+        await _write(channel.send, reply, chunk_delay_seconds)
+    if reply.ending != "whole":
+        await _break_connection(channel, reply)
+
+
+async def _write(send: Send, reply: Reply, chunk_delay_seconds: float) -> None:
     headers = [(name.encode(), value.encode()) for name, value in reply.headers.items()]
     chunks = reply.chunks or [b""]
     whole = reply.ending == "whole"
@@ -56,16 +70,16 @@ async def write_reply(reply: Reply, send: Send, chunk_delay_seconds: float = 0) 
     await send({"type": "http.response.body", "body": chunks[-1], "more_body": not whole})
 
 
-async def break_connection(reply: Reply, scope: Scope, receive: Receive) -> None:
+async def _break_connection(channel: Channel, reply: Reply) -> None:
     """End a reply that is not whole. A hang lasts until the client gives up."""
-    transport: asyncio.Transport = scope["state"]["transport"]
+    transport: asyncio.Transport = channel.scope["state"]["transport"]
     if reply.ending == "cut":
         transport.close()
     elif reply.ending == "reset" and not transport.is_closing():
         sock = transport.get_extra_info("socket")
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _LINGER_NOT_AT_ALL)
         transport.abort()
-    while (await receive())["type"] != "http.disconnect":
+    while (await channel.receive())["type"] != "http.disconnect":
         pass
 
 

@@ -82,8 +82,7 @@ def _count_tokens(body: Message, route: Route, model: Model) -> Reply:
     wrapped = protojson.field(body, "generateContentRequest", dict)
     if wrapped is not None and not protojson.field(wrapped, "model", str):
         raise invalid("* CountTokensRequest.generate_content_request.model: is not specified\n")
-    counted = wrapped or {name: value for name, value in body.items() if value is not None}
-    prompt = read_prompt(counted, route, model)
+    prompt = read_prompt(wrapped or body, route, model)
     document = {
         "totalTokens": sum(prompt.tokens.values()),
         "promptTokensDetails": token_details(prompt.tokens),
