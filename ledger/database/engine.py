@@ -1,0 +1,158 @@
+"""Transactions on SQLite or PostgreSQL.
+
+A unit of work is a plain function whose first argument is the connection. On SQLite all of it
+runs in a thread, so the write lock is never held across a trip through the event loop. On
+PostgreSQL SQLAlchemy drives asyncpg from the same function.
+"""
+
+import asyncio
+import sqlite3
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Concatenate, ParamSpec, TypeVar
+
+from sqlalchemy import URL, Connection, create_engine, event, exc, make_url
+
+from ledger.errors import SetupError, UnavailableError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+LOCK_WAIT_SECONDS = 15
+CONNECT_SECONDS = 5
+STATEMENT_SECONDS = 120
+POOL_SIZE = 8
+
+
+class Database(ABC):
+    async def read(
+        self, work: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run `work` against one consistent view of the database."""
+        return await self._run(lambda tx: work(tx, *args, **kwargs), writes=False)
+
+    async def write(
+        self, work: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run `work` in one transaction, committed unless it raises."""
+        return await self._run(lambda tx: work(tx, *args, **kwargs), writes=True)
+
+    @abstractmethod
+    async def _run(self, work: Callable[[Connection], T], *, writes: bool) -> T: ...
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+
+def open_database(url: str) -> Database:
+    try:
+        parsed = make_url(url)
+    except (exc.ArgumentError, ValueError):
+        parsed = None
+    if parsed and parsed.get_backend_name() in ("postgresql", "postgres"):
+        return Postgres(parsed)
+    if parsed and parsed.get_backend_name() == "sqlite" and parsed.database:
+        return Sqlite(Path(parsed.database))
+    raise SetupError("A database URL looks like postgresql://user:password@host/name.")
+
+
+class Sqlite(Database):
+    def __init__(self, path: Path) -> None:
+        # SQLite gives its write-ahead log the mode of the main file.
+        path.touch(mode=0o600)
+        self._engine = create_engine(
+            URL.create("sqlite", database=str(path)),
+            connect_args={"timeout": LOCK_WAIT_SECONDS, "isolation_level": None},
+            pool_size=POOL_SIZE + 1,
+            hide_parameters=True,
+        )
+        event.listen(self._engine, "connect", _configure_sqlite)
+        self._readers = ThreadPoolExecutor(POOL_SIZE, "sqlite-read")
+        # Writers queue here, in order, rather than poll for SQLite's lock.
+        self._writer = ThreadPoolExecutor(1, "sqlite-write")
+
+    async def _run(self, work: Callable[[Connection], T], *, writes: bool) -> T:
+        threads = self._writer if writes else self._readers
+        return await asyncio.get_running_loop().run_in_executor(
+            threads, self._transact, work, "BEGIN IMMEDIATE" if writes else "BEGIN"
+        )
+
+    def _transact(self, work: Callable[[Connection], T], begin: str) -> T:
+        try:
+            with self._engine.begin() as tx:
+                tx.exec_driver_sql(begin)
+                return work(tx)
+        except exc.OperationalError as error:
+            raise UnavailableError(f"The database is unavailable: {error.orig}.") from error
+
+    async def close(self) -> None:
+        self._readers.shutdown()
+        self._writer.shutdown()
+        self._engine.dispose()
+
+
+def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+    # A page holds several requests' evidence; at the default size most of each page is empty.
+    connection.execute("PRAGMA page_size = 16384")
+    connection.execute("PRAGMA journal_mode = WAL")
+    # A journal is deleted once it is drained, so a commit must survive a power cut.
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA foreign_keys = ON")
+
+
+class Postgres(Database):
+    def __init__(self, url: URL) -> None:
+        # Imported here, so that commands on an embedded installation start sooner.
+        import asyncpg
+        from sqlalchemy.ext.asyncio import create_async_engine
+
+        # asyncpg reads the URL itself, so libpq's options, such as sslmode, work as written.
+        dsn = url.set(drivername="postgresql").render_as_string(hide_password=False)
+        self._engine = create_async_engine(
+            "postgresql+asyncpg://",
+            async_creator=lambda: asyncpg.connect(
+                dsn, timeout=CONNECT_SECONDS, command_timeout=STATEMENT_SECONDS
+            ),
+            pool_size=POOL_SIZE,
+            max_overflow=0,
+            pool_timeout=LOCK_WAIT_SECONDS,
+            pool_pre_ping=True,
+            hide_parameters=True,
+        )
+        self._reader = self._engine.execution_options(isolation_level="REPEATABLE READ")
+        self._connection_errors = (
+            OSError,
+            exc.TimeoutError,
+            asyncpg.PostgresError,
+            asyncpg.InterfaceError,
+        )
+
+    async def _run(self, work: Callable[[Connection], T], *, writes: bool) -> T:
+        try:
+            async with (self._engine if writes else self._reader).begin() as connection:
+                return await connection.run_sync(work)
+        except self._connection_errors as error:
+            raise _unavailable(error) from error
+        except exc.DBAPIError as error:
+            # Connection, rollback, resource and shutdown errors pass; the rest are our faults.
+            state = getattr(error.orig, "sqlstate", None) or "08"
+            if error.connection_invalidated or state[:2] in (
+                "08",
+                "25",
+                "28",
+                "3D",
+                "40",
+                "53",
+                "57",
+            ):
+                raise _unavailable(error.orig or error) from error
+            raise
+
+    async def close(self) -> None:
+        await self._engine.dispose()
+
+
+def _unavailable(cause: BaseException) -> UnavailableError:
+    return UnavailableError(f"The database is unavailable: {str(cause) or 'it timed out'}.")

@@ -1,0 +1,426 @@
+"""Create the first schema"""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "balances",
+        sa.Column("organization_id", sa.String(), nullable=False),
+        sa.Column("day", sa.BigInteger(), nullable=False),
+        sa.Column("endpoint_id", sa.String(), nullable=False),
+        sa.Column("key_id", sa.String(), nullable=False),
+        sa.Column("category", sa.String(), nullable=False),
+        sa.Column("funding", sa.String(), nullable=False),
+        sa.Column("model", sa.String(), nullable=False),
+        sa.Column("runs", sa.BigInteger(), nullable=False),
+        sa.Column("failed_runs", sa.BigInteger(), nullable=False),
+        sa.Column("failed_first_attempts", sa.BigInteger(), nullable=False),
+        sa.Column("input_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("cached_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("output_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("thinking_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("tool_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("settled_microusd", sa.BigInteger(), nullable=False),
+        sa.Column("uncertain_microusd", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint(
+            "organization_id",
+            "day",
+            "endpoint_id",
+            "key_id",
+            "category",
+            "funding",
+            "model",
+            name=op.f("pk_balances"),
+        ),
+    )
+    op.create_table(
+        "entries",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("subject", sa.String(), nullable=False),
+        sa.Column("subject_id", sa.String(), nullable=False),
+        sa.Column("organization_id", sa.String(), nullable=False),
+        sa.Column("day", sa.BigInteger(), nullable=False),
+        sa.Column("endpoint_id", sa.String(), nullable=False),
+        sa.Column("key_id", sa.String(), nullable=False),
+        sa.Column("category", sa.String(), nullable=False),
+        sa.Column("funding", sa.String(), nullable=False),
+        sa.Column("model", sa.String(), nullable=False),
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("settled_microusd", sa.BigInteger(), nullable=False),
+        sa.Column("uncertain_microusd", sa.BigInteger(), nullable=False),
+        sa.Column("actor", sa.String(), nullable=False),
+        sa.Column("reason", sa.String(), nullable=False),
+        sa.Column("at_ms", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_entries")),
+    )
+    op.create_index(op.f("ix_entries_subject_id"), "entries", ["subject_id"], unique=False)
+    op.create_table(
+        "evidence",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("organization_id", sa.String(), nullable=False),
+        sa.Column("endpoint_id", sa.String(), nullable=False),
+        sa.Column("policy_id", sa.String(), nullable=False),
+        sa.Column("policy_version", sa.BigInteger(), nullable=False),
+        sa.Column("consent_id", sa.String(), nullable=False),
+        sa.Column("status", sa.String(), nullable=False),
+        sa.Column("model", sa.String(), nullable=False),
+        sa.Column("skill_hash", sa.String(), nullable=True),
+        sa.Column("completed_at_ms", sa.BigInteger(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_evidence")),
+    )
+    op.create_table(
+        "installation",
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("wrapped_key", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_installation")),
+    )
+    op.create_table(
+        "journals",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("segment", sa.BigInteger(), nullable=False),
+        sa.Column("position", sa.BigInteger(), nullable=False),
+        sa.Column("seen_at_ms", sa.BigInteger(), nullable=False),
+        sa.Column("lost", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_journals")),
+    )
+    op.create_table(
+        "open_runs",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("journal_id", sa.String(), nullable=False),
+        sa.Column("record", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_open_runs")),
+    )
+    op.create_table(
+        "organizations",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("suspended", sa.Boolean(), nullable=False),
+        sa.Column("learning_granted", sa.Boolean(), nullable=False),
+        sa.Column("markup_basis_points", sa.BigInteger(), nullable=False),
+        sa.Column("wrapped_key", sa.String(), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("created_at_ms", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_organizations")),
+        sa.UniqueConstraint("name", name=op.f("uq_organizations_name")),
+    )
+    op.create_table(
+        "replies",
+        sa.Column("endpoint_id", sa.String(), nullable=False),
+        sa.Column("key_digest", sa.LargeBinary(), nullable=False),
+        sa.Column("request_digest", sa.LargeBinary(), nullable=False),
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("journal_id", sa.String(), nullable=True),
+        sa.Column("expires_at_ms", sa.BigInteger(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=True),
+        sa.PrimaryKeyConstraint("endpoint_id", "key_digest", name=op.f("pk_replies")),
+        sa.UniqueConstraint("run_id", name=op.f("uq_replies_run_id")),
+    )
+    op.create_index(op.f("ix_replies_expires_at_ms"), "replies", ["expires_at_ms"], unique=False)
+    op.create_index(op.f("ix_replies_journal_id"), "replies", ["journal_id"], unique=False)
+    op.create_table(
+        "runs",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("organization_id", sa.String(), nullable=False),
+        sa.Column("day", sa.BigInteger(), nullable=False),
+        sa.Column("endpoint_id", sa.String(), nullable=False),
+        sa.Column("key_id", sa.String(), nullable=False),
+        sa.Column("category", sa.String(), nullable=False),
+        sa.Column("funding", sa.String(), nullable=False),
+        sa.Column("model", sa.String(), nullable=False),
+        sa.Column("status", sa.String(), nullable=False),
+        sa.Column("settled_microusd", sa.BigInteger(), nullable=False),
+        sa.Column("record", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_runs")),
+    )
+    op.create_index(
+        op.f("ix_runs_organization_id_id"), "runs", ["organization_id", "id"], unique=False
+    )
+    op.create_table(
+        "slices",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("journal_id", sa.String(), nullable=False),
+        sa.Column("organization_id", sa.String(), nullable=False),
+        sa.Column("scope", sa.String(), nullable=False),
+        sa.Column("scope_id", sa.String(), nullable=False),
+        sa.Column("period", sa.String(), nullable=False),
+        sa.Column("first_day", sa.BigInteger(), nullable=False),
+        sa.Column("granted_microusd", sa.BigInteger(), nullable=False),
+        sa.Column("drained_microusd", sa.BigInteger(), nullable=False),
+        sa.Column("recalled", sa.Boolean(), nullable=False),
+        sa.Column("lost", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_slices")),
+    )
+    op.create_index(
+        op.f("ix_slices_journal_id_recalled"), "slices", ["journal_id", "recalled"], unique=False
+    )
+    op.create_index(
+        op.f("ix_slices_scope_id_period_first_day"),
+        "slices",
+        ["scope_id", "period", "first_day"],
+        unique=False,
+    )
+    op.create_table(
+        "unresolved",
+        sa.Column("subject_id", sa.String(), nullable=False),
+        sa.Column("subject", sa.String(), nullable=False),
+        sa.Column("organization_id", sa.String(), nullable=False),
+        sa.Column("day", sa.BigInteger(), nullable=False),
+        sa.Column("endpoint_id", sa.String(), nullable=False),
+        sa.Column("key_id", sa.String(), nullable=False),
+        sa.Column("category", sa.String(), nullable=False),
+        sa.Column("funding", sa.String(), nullable=False),
+        sa.Column("model", sa.String(), nullable=False),
+        sa.Column("uncertain_microusd", sa.BigInteger(), nullable=False),
+        sa.Column("since_ms", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("subject_id", name=op.f("pk_unresolved")),
+    )
+    op.create_index(
+        op.f("ix_unresolved_organization_id_subject_id"),
+        "unresolved",
+        ["organization_id", "subject_id"],
+        unique=False,
+    )
+    op.create_table(
+        "bindings",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("organization_id", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("funding", sa.String(), nullable=False),
+        sa.Column("pool", sa.String(), nullable=True),
+        sa.Column("created_at_ms", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["organization_id"], ["organizations.id"], name=op.f("fk_bindings_organization_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_bindings")),
+        sa.UniqueConstraint(
+            "organization_id", "name", name=op.f("uq_bindings_organization_id_name")
+        ),
+    )
+    op.create_index(
+        op.f("ix_bindings_organization_id"), "bindings", ["organization_id"], unique=False
+    )
+    op.create_table(
+        "caps",
+        sa.Column("organization_id", sa.String(), nullable=False),
+        sa.Column("scope", sa.String(), nullable=False),
+        sa.Column("scope_id", sa.String(), nullable=False),
+        sa.Column("period", sa.String(), nullable=False),
+        sa.Column("authority", sa.String(), nullable=False),
+        sa.Column("limit_microusd", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["organization_id"], ["organizations.id"], name=op.f("fk_caps_organization_id")
+        ),
+        sa.PrimaryKeyConstraint("scope_id", "period", "authority", name=op.f("pk_caps")),
+    )
+    op.create_index(op.f("ix_caps_organization_id"), "caps", ["organization_id"], unique=False)
+    op.create_table(
+        "consents",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("organization_id", sa.String(), nullable=False),
+        sa.Column("granted_by", sa.String(), nullable=False),
+        sa.Column("granted_at_ms", sa.BigInteger(), nullable=False),
+        sa.Column("withdrawn_at_ms", sa.BigInteger(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["organization_id"], ["organizations.id"], name=op.f("fk_consents_organization_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_consents")),
+    )
+    op.create_index(
+        op.f("ix_consents_organization_id"), "consents", ["organization_id"], unique=False
+    )
+    op.create_table(
+        "evaluation_contracts",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("organization_id", sa.String(), nullable=False),
+        sa.Column("state", sa.String(), nullable=False),
+        sa.Column("hash", sa.String(), nullable=False),
+        sa.Column("definition", sa.JSON(), nullable=False),
+        sa.Column("created_at_ms", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["organization_id"],
+            ["organizations.id"],
+            name=op.f("fk_evaluation_contracts_organization_id"),
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_evaluation_contracts")),
+    )
+    op.create_index(
+        op.f("ix_evaluation_contracts_organization_id"),
+        "evaluation_contracts",
+        ["organization_id"],
+        unique=False,
+    )
+    op.create_table(
+        "price_overrides",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("organization_id", sa.String(), nullable=True),
+        sa.Column("backend", sa.String(), nullable=True),
+        sa.Column("model", sa.String(), nullable=False),
+        sa.Column("effective_at_ms", sa.BigInteger(), nullable=False),
+        sa.Column("price", sa.JSON(), nullable=False),
+        sa.Column("actor", sa.String(), nullable=False),
+        sa.Column("created_at_ms", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["organization_id"],
+            ["organizations.id"],
+            name=op.f("fk_price_overrides_organization_id"),
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_price_overrides")),
+    )
+    op.create_index(
+        op.f("ix_price_overrides_organization_id"),
+        "price_overrides",
+        ["organization_id"],
+        unique=False,
+    )
+    op.create_table(
+        "resources",
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("organization_id", sa.String(), nullable=False),
+        sa.Column("created_at_ms", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["organization_id"], ["organizations.id"], name=op.f("fk_resources_organization_id")
+        ),
+        sa.PrimaryKeyConstraint("name", name=op.f("pk_resources")),
+    )
+    op.create_index(
+        op.f("ix_resources_organization_id"), "resources", ["organization_id"], unique=False
+    )
+    op.create_table(
+        "credentials",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("binding_id", sa.String(), nullable=True),
+        sa.Column("pool", sa.String(), nullable=True),
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("project", sa.String(), nullable=True),
+        sa.Column("location", sa.String(), nullable=True),
+        sa.Column("hint", sa.String(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=False),
+        sa.Column("position", sa.BigInteger(), nullable=False),
+        sa.Column("created_at_ms", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["binding_id"], ["bindings.id"], name=op.f("fk_credentials_binding_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_credentials")),
+    )
+    op.create_index(op.f("ix_credentials_binding_id"), "credentials", ["binding_id"], unique=False)
+    op.create_table(
+        "endpoints",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("organization_id", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("binding_id", sa.String(), nullable=False),
+        sa.Column("created_at_ms", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["binding_id"], ["bindings.id"], name=op.f("fk_endpoints_binding_id")
+        ),
+        sa.ForeignKeyConstraint(
+            ["organization_id"], ["organizations.id"], name=op.f("fk_endpoints_organization_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_endpoints")),
+        sa.UniqueConstraint(
+            "organization_id", "name", name=op.f("uq_endpoints_organization_id_name")
+        ),
+    )
+    op.create_index(op.f("ix_endpoints_binding_id"), "endpoints", ["binding_id"], unique=False)
+    op.create_index(
+        op.f("ix_endpoints_organization_id"), "endpoints", ["organization_id"], unique=False
+    )
+    op.create_table(
+        "learning_policies",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("organization_id", sa.String(), nullable=False),
+        sa.Column("endpoint_id", sa.String(), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("version", sa.BigInteger(), nullable=False),
+        sa.Column("config", sa.JSON(), nullable=False),
+        sa.Column("created_at_ms", sa.BigInteger(), nullable=False),
+        sa.Column("updated_at_ms", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["endpoint_id"], ["endpoints.id"], name=op.f("fk_learning_policies_endpoint_id")
+        ),
+        sa.ForeignKeyConstraint(
+            ["organization_id"],
+            ["organizations.id"],
+            name=op.f("fk_learning_policies_organization_id"),
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_learning_policies")),
+        sa.UniqueConstraint("endpoint_id", name=op.f("uq_learning_policies_endpoint_id")),
+    )
+    op.create_index(
+        op.f("ix_learning_policies_organization_id"),
+        "learning_policies",
+        ["organization_id"],
+        unique=False,
+    )
+    op.create_table(
+        "skill_events",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("endpoint_id", sa.String(), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("actor", sa.String(), nullable=False),
+        sa.Column("detail", sa.String(), nullable=False),
+        sa.Column("at_ms", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["endpoint_id"], ["endpoints.id"], name=op.f("fk_skill_events_endpoint_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_skill_events")),
+    )
+    op.create_index(
+        op.f("ix_skill_events_endpoint_id"), "skill_events", ["endpoint_id"], unique=False
+    )
+    op.create_table(
+        "skills",
+        sa.Column("organization_id", sa.String(), nullable=False),
+        sa.Column("endpoint_id", sa.String(), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("hash", sa.String(), nullable=False),
+        sa.Column("origin", sa.String(), nullable=False),
+        sa.Column("signed_payload", sa.String(), nullable=False),
+        sa.Column("signature_base64", sa.String(), nullable=False),
+        sa.Column("key_id", sa.String(), nullable=False),
+        sa.Column("expires_at_ms", sa.BigInteger(), nullable=False),
+        sa.Column("created_at_ms", sa.BigInteger(), nullable=False),
+        sa.Column("revoked_at_ms", sa.BigInteger(), nullable=True),
+        sa.Column("first_run_id", sa.String(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["endpoint_id"], ["endpoints.id"], name=op.f("fk_skills_endpoint_id")
+        ),
+        sa.ForeignKeyConstraint(
+            ["organization_id"], ["organizations.id"], name=op.f("fk_skills_organization_id")
+        ),
+        sa.PrimaryKeyConstraint("endpoint_id", "revision", name=op.f("pk_skills")),
+    )
+    op.create_index(op.f("ix_skills_endpoint_id"), "skills", ["endpoint_id"], unique=False)
+    op.create_index(op.f("ix_skills_organization_id"), "skills", ["organization_id"], unique=False)
+    op.create_table(
+        "tokens",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("role", sa.String(), nullable=False),
+        sa.Column("organization_id", sa.String(), nullable=True),
+        sa.Column("endpoint_id", sa.String(), nullable=True),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("digest", sa.LargeBinary(), nullable=False),
+        sa.Column("hint", sa.String(), nullable=False),
+        sa.Column("scopes", sa.JSON(), nullable=False),
+        sa.Column("limits", sa.JSON(), nullable=False),
+        sa.Column("created_at_ms", sa.BigInteger(), nullable=False),
+        sa.Column("revoked_at_ms", sa.BigInteger(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["endpoint_id"], ["endpoints.id"], name=op.f("fk_tokens_endpoint_id")
+        ),
+        sa.ForeignKeyConstraint(
+            ["organization_id"], ["organizations.id"], name=op.f("fk_tokens_organization_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_tokens")),
+        sa.UniqueConstraint("digest", name=op.f("uq_tokens_digest")),
+    )
+    op.create_index(op.f("ix_tokens_endpoint_id"), "tokens", ["endpoint_id"], unique=False)
+    op.create_index(op.f("ix_tokens_organization_id"), "tokens", ["organization_id"], unique=False)

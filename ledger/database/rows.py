@@ -1,0 +1,45 @@
+"""Moving rows in and out, the same way on both databases."""
+
+import functools
+import uuid
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import msgspec
+from sqlalchemy import Connection, Dialect, Executable, Table
+from sqlalchemy.dialects import postgresql, sqlite
+
+T = TypeVar("T")
+
+
+class View(msgspec.Struct, rename="camel", frozen=True):
+    """What a service function returns. Its JSON form is what the API and `--json` show."""
+
+
+def new_id() -> str:
+    return str(uuid.uuid4())
+
+
+def fetch_all(tx: Connection, query: Executable, kind: type[T]) -> list[T]:
+    return [msgspec.convert(row, kind, from_attributes=True) for row in tx.execute(query)]
+
+
+def fetch_one(tx: Connection, query: Executable, kind: type[T]) -> T | None:
+    row = tx.execute(query).first()
+    return None if row is None else msgspec.convert(row, kind, from_attributes=True)
+
+
+def upsert(tx: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
+    """An INSERT that takes an ON CONFLICT clause."""
+    return sqlite.insert(table) if tx.dialect.name == "sqlite" else postgresql.insert(table)
+
+
+def insert_many(tx: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Insert tuples of plain values, in column order, without SQLAlchemy's work per row."""
+    if rows:
+        tx.exec_driver_sql(_insert_statement(table, tx.dialect), list(rows))
+
+
+@functools.lru_cache(maxsize=64)
+def _insert_statement(table: Table, dialect: Dialect) -> str:
+    return str(table.insert().compile(dialect=dialect))

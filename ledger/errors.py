@@ -1,0 +1,43 @@
+"""Why a service function refused. Every message is safe to show to the caller."""
+
+
+class LedgerError(Exception):
+    """The base of every refusal; each interface turns it into its own kind of reply."""
+
+    code = "error"
+
+    def __init__(self, message: str, *, code: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code or self.code
+
+
+class InvalidError(LedgerError):
+    code = "invalid_request"
+
+
+class UnauthorizedError(LedgerError):
+    code = "unauthorized"
+
+
+class ForbiddenError(LedgerError):
+    code = "forbidden"
+
+
+class NotFoundError(LedgerError):
+    code = "not_found"
+
+
+class ConflictError(LedgerError):
+    code = "conflict"
+
+
+class UnavailableError(LedgerError):
+    """The database did not answer. The same call may work later."""
+
+    code = "unavailable"
+
+
+class SetupError(LedgerError):
+    """The installation's settings, secrets or schema need the operator."""
+
+    code = "misconfigured"
