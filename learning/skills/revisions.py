@@ -1,0 +1,81 @@
+"""Stored skill revisions, and the rule for which of them an endpoint serves."""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, select, update
+
+from learning.skills.events import GATEWAY_ACTOR, record_event
+from learning.skills.tables import skills
+from ledger.database.rows import fetch_all
+from wire.skill import SignedSkill, Skill, SkillError, TrustedKeys
+
+Origin = Literal["manual", "validated"]
+
+
+class StoredSkill(msgspec.Struct, frozen=True):
+    organization_id: str
+    endpoint_id: str
+    revision: int
+    hash: str
+    origin: Origin
+    signed_payload: str
+    signature_base64: str
+    key_id: str
+    expires_at_ms: int
+    created_at_ms: int
+    revoked_at_ms: int | None
+    first_run_id: str | None
+
+    def verify(self, trusted: TrustedKeys, now_ms: int | None) -> Skill:
+        signed = SignedSkill(self.signed_payload, self.signature_base64, self.key_id)
+        skill = trusted.verify(signed, self.organization_id, self.endpoint_id, now_ms)
+        # Otherwise a revoked revision's payload could be copied into a live row.
+        if skill.revision != self.revision:
+            raise SkillError("it was signed as another revision")
+        return skill
+
+
+class Choice(msgspec.Struct, frozen=True):
+    skill: Skill | None
+    # The newer revisions that were passed over, each with the check that it failed.
+    failures: dict[int, str]
+
+
+def load_skills(tx: Connection, *where: ColumnElement[bool]) -> list[StoredSkill]:
+    """Newest revision first."""
+    query = select(skills).where(*where).order_by(skills.c.revision.desc())
+    return fetch_all(tx, query, StoredSkill)
+
+
+def choose_skill(
+    newest_first: Iterable[StoredSkill], trusted: TrustedKeys, now_ms: int | None
+) -> Choice:
+    """The newest revision that is not revoked and passes verification."""
+    failures: dict[int, str] = {}
+    for stored in newest_first:
+        if stored.revoked_at_ms is None:
+            try:
+                return Choice(stored.verify(trusted, now_ms), failures)
+            except SkillError as error:
+                failures[stored.revision] = str(error)
+    return Choice(None, failures)
+
+
+def record_adoptions(tx: Connection, run_ids: Mapping[tuple[str, int], str]) -> None:
+    """A skill is called active only once a run shows that Google answered with it.
+
+    `run_ids` names such a run for each pair of endpoint and revision.
+    """
+    if not run_ids:
+        return
+    unproven = select(skills.c.endpoint_id, skills.c.revision).where(
+        skills.c.endpoint_id.in_({endpoint_id for endpoint_id, _ in run_ids}),
+        skills.c.first_run_id.is_(None),
+    )
+    for endpoint_id, revision in tx.execute(unproven).all():
+        if run_id := run_ids.get((endpoint_id, revision)):
+            row = {"endpoint_id": endpoint_id, "revision": revision, "first_run_id": None}
+            if tx.execute(update(skills).filter_by(**row).values(first_run_id=run_id)).rowcount:
+                record_event(tx, endpoint_id, revision, "adopted", GATEWAY_ACTOR, run_id)

@@ -1,0 +1,81 @@
+"""A request's body, checked and laid out but never rewritten."""
+
+import codecs
+import re
+
+import msgspec
+
+from wire.json_layout import LayoutError, Slot, brackets, depth, members
+
+MAX_BODY_BYTES = 100 * 1024 * 1024
+# Google's parser stops at 100 nested messages, and a message is at most two levels of JSON.
+MAX_DEPTH = 200
+MAX_CONTAINERS = 2_000_000
+
+_ESCAPE = re.compile(rb"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)|\\.")
+
+
+class BodyError(ValueError):
+    """The body is not a request. The message says why, and quotes none of it."""
+
+
+class Body(msgspec.Struct, frozen=True, gc=False):
+    data: bytes
+    # What we parse: `data`, or a copy of the same length with its broken escapes mended.
+    text: bytes
+    # Where each top-level field lies. None if one is repeated, since we cannot know which of
+    # the two Google would read.
+    fields: dict[str, Slot] | None
+
+    def find(self, camel_case: str, snake_case: str) -> Slot | None:
+        """The field in whichever spelling it has; LayoutError if that is in doubt."""
+        if self.fields is None:
+            raise LayoutError
+        return find_field(self.text, self.fields, camel_case, snake_case)
+
+
+def find_field(
+    text: bytes, fields: dict[str, Slot], camel_case: str, snake_case: str
+) -> Slot | None:
+    """A field that is null counts as absent, as it does for Google."""
+    camel, snake = fields.get(camel_case), fields.get(snake_case)
+    if camel and snake:
+        raise LayoutError
+    slot = camel or snake
+    return None if slot is None or text.startswith(b"null", slot.start) else slot
+
+
+def read_body(data: bytes) -> Body:
+    data = data.removeprefix(codecs.BOM_UTF8)
+    if not data.isascii():
+        try:
+            data.decode()
+        except UnicodeDecodeError as error:
+            raise BodyError(f"The body is not UTF-8 (byte {error.start}).") from None
+    _check_nesting(data)
+    try:
+        return _lay_out(data, data)
+    except BodyError:
+        # JavaScript that cuts a string inside an emoji sends half a surrogate pair. That is JSON,
+        # though our parser refuses it, so Google decides.
+        if b"\\ud" not in data and b"\\uD" not in data:
+            raise
+        return _lay_out(data, _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], data))
+
+
+def _check_nesting(data: bytes) -> None:
+    opened = data.count(b"{") + data.count(b"[")
+    if opened > MAX_CONTAINERS:
+        raise BodyError(f"The body has more than {MAX_CONTAINERS} opening brackets.")
+    if opened > MAX_DEPTH and depth(brackets(data)) > MAX_DEPTH:
+        raise BodyError(f"The body is nested more than {MAX_DEPTH} levels deep.")
+
+
+def _lay_out(data: bytes, text: bytes) -> Body:
+    try:
+        return Body(data, text, members(text, Slot(0, 0, len(text))))
+    except LayoutError as error:
+        if error.__cause__ is None:
+            return Body(data, text, None)
+        cause = error.__cause__ if text.strip() else "it is empty"
+        raise BodyError(f"The body is not a JSON object: {cause}.") from None

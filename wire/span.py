@@ -1,0 +1,135 @@
+"""The owned span: the one place in a request where a skill goes.
+
+By default it is a new last part of the system instruction. An application can place it by
+writing MARKER there. All other bytes of the request stay as the client sent them.
+"""
+
+import functools
+import re
+
+import msgspec
+
+from wire.json_layout import Edit, LayoutError, Slot, apply, items, members, removal
+from wire.request import Body
+
+MARKER = "<dharma:skill></dharma:skill>"
+
+
+def _spellings(character: str) -> bytes:
+    """JSON writers differ: Go escapes angle brackets, and PHP escapes slashes."""
+    literal = r"\\?/" if character == "/" else character
+    return rf"(?:{literal}|\\u(?i:{ord(character):04x}))".encode()
+
+
+# Other escapes are matched too, so that the search never starts in the middle of one.
+_MARKER_OR_ESCAPE = re.compile(b"(" + b"".join(map(_spellings, MARKER)) + rb")|\\.")
+_decode_text = msgspec.json.Decoder(str).decode
+
+
+class Span(msgspec.Struct, frozen=True, rename="camel", gc=False):
+    """Half-open, in the UTF-8 bytes of one part of the system instruction."""
+
+    part_index: int
+    start_byte: int
+    end_byte: int
+
+
+class Composition(msgspec.Struct, frozen=True, gc=False):
+    data: bytes
+    # None when the request goes without the skill.
+    span: Span | None = None
+    # Whether the request has a system instruction only because of the skill.
+    gained_instruction: bool = False
+
+
+def compose(body: Body, skill_text: str | None) -> Composition:
+    """Put the skill in its span; with none, take the marker out.
+
+    A request that Google would refuse with a skill in it, or whose shape leaves the place in
+    doubt, goes without.
+    """
+    try:
+        if body.find("cachedContent", "cached_content"):
+            skill_text = None
+        instruction = body.find("systemInstruction", "system_instruction")
+        if instruction is None:
+            return _add_instruction(body, skill_text)
+        return _edit_instruction(body, instruction, skill_text)
+    except LayoutError:
+        return Composition(body.data)
+
+
+def _add_instruction(body: Body, skill_text: str | None) -> Composition:
+    if skill_text is None or not body.fields:
+        return Composition(body.data)
+    escaped, size = _escape(skill_text)
+    value = b'{"parts":[{"text":"%b"}]}' % escaped
+    if null := body.fields.get("systemInstruction") or body.fields.get("system_instruction"):
+        edit = Edit(null.start, null.end, value)
+    else:
+        end = next(reversed(body.fields.values())).end
+        edit = Edit(end, end, b',"systemInstruction":' + value)
+    return Composition(apply(body.data, edit), Span(0, 0, size), gained_instruction=True)
+
+
+def _edit_instruction(body: Body, instruction: Slot, skill_text: str | None) -> Composition:
+    text = body.text
+    may_be_marked = (
+        text.find(b"dharma:skill", instruction.start, instruction.end) >= 0
+        or text.find(b"\\u00", instruction.start, instruction.end) >= 0
+    )
+    if skill_text is None and not may_be_marked:
+        return Composition(body.data)
+    slot = members(text, instruction).get("parts")
+    if slot is None:
+        raise LayoutError
+    # Google takes one object in place of a list of them.
+    listed = not text.startswith(b"{", slot.start)
+    parts = items(text, slot) if listed else [slot]
+    if may_be_marked and (marked := _replace_marker(body, instruction, parts, skill_text)):
+        return marked
+    if skill_text is None:
+        return Composition(body.data)
+    escaped, size = _escape(skill_text)
+    if listed:
+        part = b'%b{"text":"%b"}' % (b"," if parts else b"", escaped)
+        edit = Edit(slot.end - 1, slot.end - 1, part)
+    else:
+        own = body.data[slot.start : slot.end]
+        edit = Edit(slot.start, slot.end, b'[%b,{"text":"%b"}]' % (own, escaped))
+    return Composition(apply(body.data, edit), Span(len(parts), 0, size))
+
+
+def _replace_marker(
+    body: Body, instruction: Slot, parts: list[Slot], skill_text: str | None
+) -> Composition | None:
+    text = body.text
+    for index, part in enumerate(parts):
+        literal = members(text, part).get("text")
+        if literal is None or not text.startswith(b'"', literal.start):
+            continue
+        found = _MARKER_OR_ESCAPE.finditer(text, literal.start, literal.end)
+        marker = next((each for each in found if each[1]), None)
+        if marker is None:
+            continue
+        alone = (marker.start() - 1, marker.end() + 1) == (literal.start, literal.end)
+        if skill_text is not None:
+            escaped, size = _escape(skill_text)
+            start = len(_decode_text(text[literal.start : marker.start()] + b'"').encode())
+            data = apply(body.data, Edit(*marker.span(), escaped))
+            return Composition(data, Span(index, start, start + size), alone and len(parts) == 1)
+        # Google refuses an empty part, and an instruction with no parts.
+        if not alone:
+            edit = Edit(*marker.span(), b"")
+        elif len(parts) > 1:
+            edit = removal(text, part, parts)
+        else:
+            edit = removal(text, instruction, list((body.fields or {}).values()))
+        return Composition(apply(body.data, edit))
+    return None
+
+
+@functools.lru_cache(maxsize=4096)
+def _escape(skill_text: str) -> tuple[bytes, int]:
+    """The inside of the skill's JSON string, and the skill's own size in bytes."""
+    return msgspec.json.encode(skill_text)[1:-1], len(skill_text.encode())
