@@ -1,0 +1,87 @@
+"""An installation: its settings, keys and database, opened and checked together."""
+
+import contextlib
+import getpass
+from collections.abc import AsyncIterator
+
+import msgspec
+from sqlalchemy import Connection
+
+from gateway.keyring import Keyring
+from gateway.settings import Settings
+from ledger.accounts.actors import Actor
+from ledger.accounts.onboarding import NewInstallation, initialize
+from ledger.accounts.revision import current_revision
+from ledger.accounts.vault import load_cipher
+from ledger.database.engine import Database, Sqlite, open_database
+from ledger.database.migrate import is_current, migrate
+from ledger.errors import SetupError
+
+
+class Installation(msgspec.Struct, frozen=True):
+    settings: Settings
+    keyring: Keyring
+    database: Database
+
+
+def local_operator() -> Actor:
+    """Whoever can run a command has the database and the keys, and so is the operator."""
+    try:
+        return Actor(f"cli:{getpass.getuser()}", "operator")
+    except (KeyError, OSError):
+        # A container's user may have no name.
+        return Actor("cli", "operator")
+
+
+async def set_up(settings: Settings) -> NewInstallation | None:
+    """Set up an empty installation, and return its first tokens. None if it was set up before."""
+    async with _connect(settings) as installation:
+        if await installation.database.read(current_revision) is not None:
+            return None
+        installation.keyring.create_missing()
+        installation.keyring.signer()
+        keys = installation.keyring.master_keys()
+        return await installation.database.write(initialize, local_operator(), keys)
+
+
+@contextlib.asynccontextmanager
+async def open_installation(settings: Settings) -> AsyncIterator[Installation]:
+    """Raises SetupError unless it has been set up, and the master key is the right one."""
+    if settings.database_url is None and not settings.sqlite_path.exists():
+        raise _not_set_up(settings)
+    async with _connect(settings) as installation:
+        await installation.database.read(_check, installation)
+        yield installation
+
+
+@contextlib.asynccontextmanager
+async def _connect(settings: Settings) -> AsyncIterator[Installation]:
+    try:
+        if settings.database_url is None:
+            settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            database: Database = Sqlite(settings.sqlite_path)
+        else:
+            database = open_database(settings.database_url)
+    except OSError as error:
+        raise SetupError(f"Cannot use {error.filename}: {error.strerror}.") from None
+    try:
+        if not await database.read(is_current):
+            await database.write(migrate)
+        yield Installation(settings, Keyring(settings), database)
+    finally:
+        await database.close()
+
+
+def _check(tx: Connection, installation: Installation) -> None:
+    if current_revision(tx) is None:
+        raise _not_set_up(installation.settings)
+    load_cipher(tx, installation.keyring.master_keys(), None)
+
+
+def _not_set_up(settings: Settings) -> SetupError:
+    if not settings.embedded:
+        return SetupError("The database has not been set up. Run `dharma-gateway init`.")
+    return SetupError(
+        f"There is no installation in {settings.data_dir}. "
+        "Run `dharma-gateway init`, or set DHARMA_DATA_DIR."
+    )

@@ -1,0 +1,14 @@
+"""The whole schema: importing each package's tables adds them to the one metadata."""
+
+import learning.evidence.tables
+import learning.policies.tables
+import learning.skills.tables  # noqa: F401
+import ledger.accounts.tables
+import ledger.budgets.tables
+import ledger.journal.tables
+import ledger.prices.tables
+import ledger.replies.tables
+import ledger.runs.tables  # noqa: F401
+from ledger.database.schema import metadata
+
+__all__ = ["metadata"]

@@ -1,0 +1,57 @@
+"""What becomes of a journal's slices when it is drained to its end, lost, or found again."""
+
+from sqlalchemy import Connection, Row, delete, select, update
+
+from ledger.accounts.tables import tokens
+from ledger.budgets.standing import Cap
+from ledger.budgets.tables import slices
+from ledger.runs.balances import Account
+from ledger.runs.entries import LEDGER_ACTOR, Entry, append_entries, resolve
+
+_OUTSTANDING = slices.c.granted_microusd - slices.c.drained_microusd
+
+
+def free_slices(tx: Connection, journal_id: str) -> None:
+    """Every run of the journal is in the ledger, so what is left of its slices was never spent."""
+    tx.execute(delete(slices).where(slices.c.journal_id == journal_id))
+
+
+def lose_slices(tx: Connection, journal_id: str, last_day: int) -> None:
+    """Nobody can say how much of these was spent. They count in full until they are reconciled."""
+    open_slices = update(slices).where(slices.c.journal_id == journal_id, _OUTSTANDING > 0)
+    lost = tx.execute(open_slices.where(~slices.c.lost).values(lost=True).returning(slices)).all()
+    entries = [
+        Entry(
+            subject="slice",
+            subject_id=row.id,
+            account=_account(tx, row, last_day),
+            kind="uncertain",
+            uncertain_microusd=row.granted_microusd - row.drained_microusd,
+            reason=f"JOURNAL_LOST: its share of the {row.scope}'s {row.period} cap",
+        )
+        for row in lost
+    ]
+    append_entries(tx, entries)
+
+
+def find_slices(tx: Connection, journal_id: str) -> None:
+    lost = update(slices).where(slices.c.journal_id == journal_id, slices.c.lost)
+    for slice_id in tx.scalars(lost.values(lost=False).returning(slices.c.id)).all():
+        resolve(tx, slice_id, 0, LEDGER_ACTOR, "the journal came back")
+
+
+def close_lost_slice(tx: Connection, slice_id: str) -> None:
+    """Stop counting a slice that has been reconciled."""
+    closed = update(slices).where(slices.c.id == slice_id)
+    tx.execute(closed.values(granted_microusd=slices.c.drained_microusd, lost=False))
+
+
+def _account(tx: Connection, row: Row[*tuple[object, ...]], last_day: int) -> Account:
+    """As much as a slice tells of whose calls they were. Caps are mostly on managed spending."""
+    endpoint_id = row.scope_id if row.scope == "endpoint" else ""
+    key_id = row.scope_id if row.scope == "key" else ""
+    if key_id:
+        endpoint_id = tx.scalar(select(tokens.c.endpoint_id).where(tokens.c.id == key_id))
+    days = Cap(row.organization_id, row.scope, row.scope_id, row.period).days(row.first_day)
+    day = min(max(last_day, days.start), days[-1])
+    return row.organization_id, day, endpoint_id, key_id, "generation", "managed", ""

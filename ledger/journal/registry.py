@@ -1,0 +1,30 @@
+"""The database's list of journals, with the point to which each has been drained."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection, select, update
+
+from ledger.clock import now_ms
+from ledger.database.rows import upsert
+from ledger.journal.tables import journals
+
+
+class Cursor(NamedTuple):
+    segment: int
+    position: int
+
+
+def register_journal(tx: Connection, journal_id: str) -> None:
+    new = upsert(tx, journals).values((journal_id, 0, 0, now_ms(), False))
+    tx.execute(new.on_conflict_do_nothing())
+
+
+def read_cursor(tx: Connection, journal_id: str) -> Cursor:
+    query = select(journals.c.segment, journals.c.position).where(journals.c.id == journal_id)
+    return Cursor(*tx.execute(query).one())
+
+
+def advance_cursor(tx: Connection, journal_id: str, start: Cursor, end: Cursor) -> bool:
+    """False if the cursor is not at `start`: a commit that we took for failed had gone through."""
+    at_start = update(journals).filter_by(id=journal_id, **start._asdict(), lost=False)
+    return bool(tx.execute(at_start.values(end._asdict())).rowcount)

@@ -1,0 +1,18 @@
+from sqlalchemy import BigInteger, Column, LargeBinary, PrimaryKeyConstraint, String, Table
+
+from ledger.database.schema import metadata, text
+
+replies = Table(
+    "replies",
+    metadata,
+    text("endpoint_id"),
+    Column("key_digest", LargeBinary, nullable=False),
+    Column("request_digest", LargeBinary, nullable=False),
+    Column("run_id", String, nullable=False, unique=True),
+    # The journal that the reply will come by; null once it has.
+    Column("journal_id", String, index=True),
+    Column("expires_at_ms", BigInteger, nullable=False, index=True),
+    # Null while the call is under way, and empty if it ended with no reply to keep.
+    Column("sealed", LargeBinary),
+    PrimaryKeyConstraint("endpoint_id", "key_digest"),
+)

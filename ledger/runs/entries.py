@@ -1,0 +1,80 @@
+"""The entries that an ordinary run never needs: uncertain amounts, and their reconciliation."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+from sqlalchemy import Connection, delete, insert
+
+from ledger.clock import now_ms
+from ledger.database.rows import insert_many
+from ledger.runs.balances import Account, money_totals, post
+from ledger.runs.tables import ACCOUNT, entries, unresolved
+
+LEDGER_ACTOR = "ledger"
+
+# A slice is a lost journal's share of one cap.
+Subject = Literal["run", "slice"]
+
+
+class Entry(msgspec.Struct, frozen=True, kw_only=True):
+    subject: Subject
+    subject_id: str
+    account: Account
+    kind: Literal["uncertain", "reconcile"]
+    settled_microusd: int = 0
+    uncertain_microusd: int = 0
+    actor: str = LEDGER_ACTOR
+    reason: str
+
+
+def append_entries(tx: Connection, new: Sequence[Entry]) -> None:
+    """Store entries and post them. An uncertain one stays unresolved until `resolve`."""
+    if not new:
+        return
+    at_ms = now_ms()
+    tx.execute(insert(entries), [_columns(entry, at_ms) for entry in new])
+    opened = [entry for entry in new if entry.kind == "uncertain"]
+    rows = [(e.subject_id, e.subject, *e.account, e.uncertain_microusd, at_ms) for e in opened]
+    insert_many(tx, unresolved, rows)
+    # A call holds a slice of each of its caps, so lost slices overlap. Each counts against its
+    # own cap alone, and stays out of the balances, which every enclosing cap reads.
+    post(
+        tx,
+        (
+            (
+                e.account,
+                money_totals(e.settled_microusd, e.uncertain_microusd * (e.subject == "run")),
+            )
+            for e in new
+            if e.subject == "run" or e.settled_microusd
+        ),
+    )
+
+
+def resolve(
+    tx: Connection, subject_id: str, settled_microusd: int, actor: str, reason: str
+) -> Entry | None:
+    """Trade an uncertain amount for a settled one. None if it is not, or no longer, unresolved."""
+    taken = delete(unresolved).where(unresolved.c.subject_id == subject_id).returning(unresolved)
+    row = tx.execute(taken).first()
+    if row is None:
+        return None
+    entry = Entry(
+        subject=row.subject,
+        subject_id=subject_id,
+        account=tuple(getattr(row, name) for name in ACCOUNT),
+        kind="reconcile",
+        settled_microusd=settled_microusd,
+        uncertain_microusd=-row.uncertain_microusd,
+        actor=actor,
+        reason=reason,
+    )
+    append_entries(tx, [entry])
+    return entry
+
+
+def _columns(entry: Entry, at_ms: int) -> dict[str, object]:
+    columns = msgspec.structs.asdict(entry)
+    account = dict(zip(ACCOUNT, columns.pop("account"), strict=True))
+    return columns | account | {"at_ms": at_ms}

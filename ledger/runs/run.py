@@ -1,0 +1,106 @@
+"""A run: one call to the gateway, with each attempt that it made upstream.
+
+These structs are stored as MessagePack arrays in the journal and the database. Add a field only
+at the end, and with a default.
+"""
+
+from typing import Literal
+
+import msgspec
+
+from ledger.accounts.bindings import Funding
+from wire.routes import Backend
+from wire.usage import Usage
+
+Category = Literal["generation", "evaluation", "validation_replay", "storage"]
+RunStatus = Literal["completed", "failed", "cancelled", "interrupted"]
+BillingStatus = Literal["settled", "pending", "free", "provider_billed", "requires_reconciliation"]
+EvidenceStatus = Literal[
+    "enrolled", "not_enrolled", "paused", "excluded", "evidence_unavailable", "status_unavailable"
+]
+# `refused` is an error that Google does not bill. `uncertain` may have cost anything up to its
+# reservation: a timeout, a cut stream, a crash.
+Outcome = Literal["answered", "refused", "not_sent", "uncertain"]
+CostBasis = Literal["exact", "estimated", "free", "unknown"]
+
+
+class Attempt(msgspec.Struct, array_like=True, gc=False):
+    started_at_ms: int
+    credential_id: str
+    backend: Backend
+    api_version: str
+    reserved_microusd: int
+    skill_sent: bool
+    outcome: Outcome = "uncertain"
+    http_status: int | None = None
+    # A code such as RESOURCE_EXHAUSTED. Google's messages can quote the prompt, so none is kept.
+    reason: str | None = None
+    duration_ms: int | None = None
+
+
+class Run(msgspec.Struct, array_like=True, gc=False):
+    """Until it ends, a run holds what the ledger should say if nothing more is heard of it."""
+
+    id: str
+    organization_id: str
+    endpoint_id: str
+    key_id: str
+    category: Category
+    funding: Funding
+    operation: str
+    model: str
+    # The style and version of the client's path; an attempt's may differ.
+    backend: Backend
+    api_version: str
+    started_at_ms: int
+    gateway_version: str
+    attempts: list[Attempt]
+    cost_basis: CostBasis = "unknown"
+    status: RunStatus = "interrupted"
+    evidence_status: EvidenceStatus = "not_enrolled"
+    slice_ids: tuple[str, ...] = ()
+    skill_revision: int | None = None
+    skill_hash: str | None = None
+    http_status: int | None = None
+    duration_ms: int | None = None
+    usage: Usage | None = None
+    model_version: str | None = None
+    response_id: str | None = None
+    finish_reason: str | None = None
+    settled_microusd: int = 0
+    # The sum of the reservations of its uncertain attempts.
+    uncertain_microusd: int = 0
+
+    @property
+    def answered(self) -> bool:
+        return self.attempts[-1].outcome == "answered"
+
+    @property
+    def unresolved(self) -> bool:
+        """Whether it may have cost something that only a person can find out."""
+        if self.cost_basis == "free":
+            return False
+        if self.answered and self.cost_basis == "unknown":
+            return True
+        return any(attempt.outcome == "uncertain" for attempt in self.attempts)
+
+    @property
+    def cost_microusd(self) -> int | None:
+        return self.settled_microusd if self.answered and not self.unresolved else None
+
+    @property
+    def billing_status(self) -> BillingStatus:
+        if self.funding == "byok":
+            return "provider_billed"
+        if self.cost_microusd is None:
+            return "requires_reconciliation"
+        return "free" if self.cost_basis == "free" else "settled"
+
+
+def outcome_of_error(http_status: int) -> Outcome:
+    unbilled = http_status in (500, 503) or (400 <= http_status < 499 and http_status != 408)
+    return "refused" if unbilled else "uncertain"
+
+
+encode_run = msgspec.msgpack.Encoder().encode
+decode_run = msgspec.msgpack.Decoder(Run).decode

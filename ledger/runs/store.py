@@ -1,0 +1,73 @@
+"""Putting finished runs into the ledger."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, delete, select
+
+from ledger.budgets.leases import charge_slices
+from ledger.database.rows import insert_many
+from ledger.runs.balances import account_of, post, totals_of
+from ledger.runs.entries import LEDGER_ACTOR, Entry, append_entries, resolve
+from ledger.runs.run import Run, decode_run
+from ledger.runs.tables import runs
+
+
+def store_runs(tx: Connection, finished: Sequence[tuple[Run, bytes]]) -> None:
+    """Store each run, given with its encoding, and move its cost from its slices to its balance."""
+    rows, changes, entries = [], [], []
+    charges: Counter[tuple[str, ...]] = Counter()
+    for run, record in finished:
+        account = account_of(run)
+        rows.append((run.id, *account, run.status, run.settled_microusd, record))
+        changes.append((account, totals_of(run)))
+        if run.slice_ids:
+            charges[run.slice_ids] += run.settled_microusd + run.uncertain_microusd
+        if run.cost_microusd is None:
+            entries.append(_entry_for(run))
+    insert_many(tx, runs, rows)
+    post(tx, changes)
+    append_entries(tx, entries)
+    charge_slices(tx, charges)
+
+
+def make_way_for(tx: Connection, run: Run) -> bool:
+    """Whether a record that comes late, or for a second time, should be stored.
+
+    When a journal was given up for lost and then returns, its open runs are already in the ledger
+    as uncertain. The true record replaces one, unless a person has reconciled it since.
+    """
+    record = tx.scalar(select(runs.c.record).where(runs.c.id == run.id))
+    if record is None:
+        return True
+    stored = decode_run(record)
+    if stored.status != "interrupted" or run.status == "interrupted":
+        return False
+    if not resolve(tx, run.id, 0, LEDGER_ACTOR, "the run's own record arrived"):
+        return False
+    tx.execute(delete(runs).where(runs.c.id == run.id))
+    post(tx, [(account_of(stored), [-total for total in totals_of(stored)])])
+    charge_slices(tx, {stored.slice_ids: -stored.uncertain_microusd})
+    return True
+
+
+def _entry_for(run: Run) -> Entry:
+    """The entry of a run whose cost is not known."""
+    doubtful = [attempt for attempt in run.attempts if attempt.outcome == "uncertain"]
+    if not run.unresolved:
+        free = run.cost_basis == "free"
+        reason = (
+            "rule: the operation is free" if free else "rule: never sent, or an unbilled refusal"
+        )
+    elif doubtful:
+        reason = doubtful[-1].reason or "INTERRUPTED"
+    else:
+        reason = "UNPRICED_MODEL"
+    return Entry(
+        subject="run",
+        subject_id=run.id,
+        account=account_of(run),
+        kind="uncertain" if run.unresolved else "reconcile",
+        uncertain_microusd=run.uncertain_microusd,
+        reason=reason,
+    )

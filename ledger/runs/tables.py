@@ -1,0 +1,81 @@
+from sqlalchemy import Column, Index, LargeBinary, PrimaryKeyConstraint, String, Table
+
+from ledger.database.schema import Serial, identifier, metadata, number, text
+
+# What a balance is kept by. Runs and entries carry the same columns, so each balance can be
+# recomputed from them. They have no foreign keys: a drain must never be refused.
+ACCOUNT = ("organization_id", "day", "endpoint_id", "key_id", "category", "funding", "model")
+TOTALS = (
+    "runs",
+    "failed_runs",
+    "failed_first_attempts",
+    "input_tokens",
+    "cached_tokens",
+    "output_tokens",
+    "thinking_tokens",
+    "tool_tokens",
+    "settled_microusd",
+    "uncertain_microusd",
+)
+
+
+def _account() -> list[Column[int] | Column[str]]:
+    return [number(name) if name == "day" else text(name) for name in ACCOUNT]
+
+
+# One row stands for an ordinary run's reserve, settle and release entries.
+runs = Table(
+    "runs",
+    metadata,
+    identifier(),
+    *_account(),
+    text("status"),
+    number("settled_microusd"),
+    Column("record", LargeBinary, nullable=False),
+    Index(None, "organization_id", "id"),
+)
+
+# Runs that have left for Google, and whose final record has not been drained.
+open_runs = Table(
+    "open_runs",
+    metadata,
+    identifier(),
+    text("journal_id"),
+    Column("record", LargeBinary, nullable=False),
+)
+
+# Append-only. The amounts are changes: a reconciliation's `uncertain_microusd` is negative.
+entries = Table(
+    "entries",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    text("subject"),
+    Column("subject_id", String, nullable=False, index=True),
+    *_account(),
+    text("kind"),
+    number("settled_microusd"),
+    number("uncertain_microusd"),
+    text("actor"),
+    text("reason"),
+    number("at_ms"),
+)
+
+# The uncertain entries that no reconciliation has answered yet.
+unresolved = Table(
+    "unresolved",
+    metadata,
+    Column("subject_id", String, primary_key=True),
+    text("subject"),
+    *_account(),
+    number("uncertain_microusd"),
+    number("since_ms"),
+    Index(None, "organization_id", "subject_id"),
+)
+
+balances = Table(
+    "balances",
+    metadata,
+    *_account(),
+    *(number(name) for name in TOTALS),
+    PrimaryKeyConstraint(*ACCOUNT),
+)
