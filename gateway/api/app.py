@@ -1,0 +1,68 @@
+"""The admin API as one ASGI application."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+import msgspec
+from litestar import Litestar, get
+from litestar.datastructures import MutableScopeHeaders, State
+from litestar.di import Provide
+from litestar.types import Message, Scope
+
+from gateway.api.call import MAX_BODY_BYTES, Call, admit, provide_params
+from gateway.api.controllers.bindings import Bindings, Pools
+from gateway.api.controllers.budgets import Budgets
+from gateway.api.controllers.endpoints import Endpoints
+from gateway.api.controllers.organizations import Organizations, Resources
+from gateway.api.controllers.runs import Runs
+from gateway.api.controllers.skills import Skills
+from gateway.api.controllers.tokens import Keys, OperatorTokens, Tokens
+from gateway.api.errors import reply_to_error
+from gateway.api.openapi import describe
+from gateway.installation import Installation
+
+CONTROLLERS = (
+    Organizations,
+    OperatorTokens,
+    Pools,
+    Resources,
+    Endpoints,
+    Keys,
+    Tokens,
+    Bindings,
+    Skills,
+    Budgets,
+    Runs,
+)
+
+
+def create_api(installation: Installation, on_change: Callable[[], Awaitable[None]]) -> Litestar:
+    """`on_change` is awaited after each change is committed, and before the reply is sent."""
+    return Litestar(
+        [*CONTROLLERS, openapi_document],
+        state=State({"installation": installation, "on_change": on_change}),
+        request_class=Call,
+        request_max_body_size=MAX_BODY_BYTES,
+        guards=[admit],
+        dependencies={"params": Provide(provide_params, sync_to_thread=False)},
+        exception_handlers={Exception: reply_to_error},
+        before_send=[_forbid_caching],
+        debug=False,
+        logging_config=None,
+        openapi_config=None,
+    )
+
+
+@get("/openapi.json", public=True, include_in_schema=False, media_type="application/json")
+async def openapi_document(request: Call) -> bytes:
+    state = request.app.state
+    if "openapi" not in state:
+        state.openapi = msgspec.json.encode(await asyncio.to_thread(describe, request.app))
+    return bytes(state.openapi)
+
+
+async def _forbid_caching(message: Message, _scope: Scope) -> None:
+    if message["type"] == "http.response.start":
+        headers = MutableScopeHeaders.from_message(message)
+        headers["Cache-Control"] = "no-store"
+        headers["X-Content-Type-Options"] = "nosniff"

@@ -1,0 +1,123 @@
+"""One call to the API: who makes it, what it says, and the service functions that it reaches."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from litestar import Request
+from litestar.connection import ASGIConnection
+from litestar.datastructures import State
+from litestar.handlers import BaseRouteHandler
+from sqlalchemy import Connection
+
+from gateway.api.decoding import decode_body, decode_query
+from gateway.api.errors import StalledError, TooLargeError, log_failure
+from gateway.installation import Installation
+from gateway.keyring import Keyring
+from ledger.accounts.actors import Actor
+from ledger.accounts.tokens import authenticate
+from ledger.errors import InvalidError, NotFoundError, UnauthorizedError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# A handler that needs another limit sets `request_max_body_size`.
+MAX_BODY_BYTES = 256 * 1024
+
+
+class Call(Request[Actor, None, State]):
+    """`user` is the actor that the bearer token stands for."""
+
+    @property
+    def installation(self) -> Installation:
+        installation: Installation = self.app.state.installation
+        return installation
+
+    @property
+    def keyring(self) -> Keyring:
+        return self.installation.keyring
+
+    async def read(
+        self,
+        service: Callable[Concatenate[Connection, Actor, P], T],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        return await self.installation.database.read(service, self.user, *args, **kwargs)
+
+    async def write(
+        self,
+        service: Callable[Concatenate[Connection, Actor, P], T],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T:
+        """Commit a change, and have this process serve it before the caller hears of it."""
+        result = await self.installation.database.write(service, self.user, *args, **kwargs)
+        try:
+            await self.app.state.on_change()
+        except Exception as error:  # noqa: BLE001
+            # The change stands and polling will find it. An error would lose a new token's secret.
+            log_failure("A change is stored, but is not served yet.", self, error)
+        return result
+
+    async def json(self) -> Any:
+        """Litestar's own decoding would take "5" for 5, and quote values in its errors."""
+        return decode_body(await self.body(), declared_type(self.route_handler, "data"))
+
+    async def body(self) -> bytes:
+        # Litestar takes an empty body for a missing argument, and never decodes it.
+        return await super().body() or b"{}"
+
+    async def stream(self) -> AsyncGenerator[bytes, None]:
+        limit = self.route_handler.resolve_request_max_body_size() or MAX_BODY_BYTES
+        size, more = 0, True
+        while more and max(size, self.content_length or 0) <= limit:
+            chunk, more = await self._next_chunk()
+            size += len(chunk)
+            yield chunk
+        if more or size > limit:
+            raise TooLargeError(f"The body is over this route's limit of {limit} bytes.")
+
+    async def _next_chunk(self) -> tuple[bytes, bool]:
+        wait_seconds = self.installation.settings.stall_seconds
+        try:
+            async with asyncio.timeout(wait_seconds):
+                event = await self.receive()
+        except TimeoutError:
+            raise StalledError(f"No more of the body came for {wait_seconds} s.") from None
+        if event["type"] != "http.request":
+            raise InvalidError("The connection closed before the body ended.")
+        return event.get("body", b""), event.get("more_body", False)
+
+
+def declared_type(handler: BaseRouteHandler, parameter: str) -> Any:
+    """The type of one of a handler's parameters, or None if it has no such parameter."""
+    field = handler.parsed_fn_signature.parameters.get(parameter)
+    return field and field.annotation
+
+
+def provide_params(request: Call) -> Any:
+    pairs = list(request.query_params.multi_items())
+    return decode_query(pairs, declared_type(request.route_handler, "params"))
+
+
+async def admit(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
+    """Runs before the body is read. A route outside any organization is the operator's.
+
+    Roles and scopes inside an organization are for the service functions to check.
+    """
+    if handler.opt.get("public"):
+        return
+    scheme, _, secret = connection.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not secret.strip():
+        raise UnauthorizedError("Send a token as `Authorization: Bearer <token>`.")
+    actor = await connection.app.state.installation.database.read(authenticate, secret.strip())
+    if "org_id" in connection.path_params:
+        actor.require_member(connection.path_params["org_id"])
+    else:
+        actor.require_operator()
+    if any("\0" in part for part in connection.path_params.values()):
+        raise NotFoundError("No id has a NUL character in it.")
+    connection.scope["user"] = actor

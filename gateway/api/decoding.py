@@ -1,0 +1,90 @@
+"""Bodies and query strings, decoded strictly. An error names the field and never quotes a value."""
+
+import re
+from collections.abc import Sequence
+from typing import TypeVar
+
+import msgspec
+
+from ledger.errors import InvalidError
+
+T = TypeVar("T")
+
+MAX_DEPTH = 64
+
+# No key or token is this short and free of digits, so such a name is safe to repeat.
+_FIELD_NAME = re.compile(r"[A-Za-z_]{1,32}")
+_QUOTING = re.compile(
+    r"(?:Invalid (?:enum )?value .*?|Object contains unknown field `(?P<field>.*?)`)"
+    r"(?P<place> - at `\$[\w.\[\]]*`)?",
+    re.DOTALL,
+)
+
+
+def decode_body(body: bytes, kind: type[T]) -> T:
+    try:
+        document = msgspec.json.decode(body.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InvalidError("The body is not UTF-8 text.", code="invalid_json") from None
+    except msgspec.DecodeError as error:
+        raise InvalidError(f"The body is not valid JSON: {error}.", code="invalid_json") from None
+    except RecursionError:
+        raise _too_deep() from None
+    return _convert(document, kind, "body", strict=True)
+
+
+def decode_query(pairs: Sequence[tuple[str, str]], kind: type[T]) -> T:
+    fields: dict[str, str] = {}
+    for name, value in pairs:
+        if name in fields:
+            raise InvalidError(f"The query gives `{_shown(name)}` more than once.")
+        fields[name] = value
+    return _convert(fields, kind, "query", strict=False)
+
+
+def without_bom(text: str) -> str:
+    """Tools such as `jq --rawfile` carry a file's byte order mark into the string."""
+    return text.removeprefix("\ufeff")
+
+
+def _convert(document: object, kind: type[T], source: str, *, strict: bool) -> T:
+    _check_storable(document, ())
+    try:
+        return msgspec.convert(document, kind, strict=strict)
+    except msgspec.ValidationError as error:
+        raise InvalidError(f"The {source} is not valid: {_unquoted(str(error))}.") from None
+
+
+def _check_storable(value: object, path: tuple[str | int, ...]) -> None:
+    """PostgreSQL refuses a NUL. It refuses a lone surrogate too, but so does the JSON decoder."""
+    if len(path) > MAX_DEPTH:
+        raise _too_deep()
+    if isinstance(value, dict):
+        for name, member in value.items():
+            _check_storable(name, path)
+            _check_storable(member, (*path, name))
+    elif isinstance(value, list):
+        for index, member in enumerate(value):
+            _check_storable(member, (*path, index))
+    elif isinstance(value, str) and "\0" in value:
+        steps = (f"[{step}]" if isinstance(step, int) else f".{_shown(step)}" for step in path)
+        raise InvalidError(f"There is a NUL character at `${''.join(steps)}`.")
+
+
+def _unquoted(message: str) -> str:
+    """Two of msgspec's messages quote the input, which could be a misplaced credential."""
+    quoting = _QUOTING.fullmatch(message)
+    if quoting is None:
+        return message
+    place = quoting["place"] or ""
+    if quoting["field"] is None:
+        return f"Expected one of the values that /openapi.json lists{place}"
+    return f"Object contains unknown field `{_shown(quoting['field'])}`{place}"
+
+
+def _shown(name: str) -> str:
+    return name if _FIELD_NAME.fullmatch(name) else "..."
+
+
+def _too_deep() -> InvalidError:
+    return InvalidError(f"The body is nested more than {MAX_DEPTH} deep.")

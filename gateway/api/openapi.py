@@ -1,0 +1,130 @@
+"""The OpenAPI document, from the handlers' signatures.
+
+The schemas are msgspec's, since msgspec is what accepts and refuses. Litestar's own generator
+leaves out which objects are closed.
+"""
+
+import inspect
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+from litestar import Litestar
+from litestar.handlers import HTTPRouteHandler
+from litestar.routes import HTTPRoute
+
+from gateway import __version__
+from gateway.api.call import declared_type
+from gateway.api.errors import ErrorReply
+
+Json = dict[str, Any]
+
+_JSON = "application/json"
+_RETRY_AFTER = {"Retry-After": {"required": True, "schema": {"type": "integer", "minimum": 1}}}
+
+
+def operations(app: Litestar) -> Iterator[tuple[str, str, HTTPRouteHandler]]:
+    """The method, public path and handler of every route that takes a token."""
+    for route in app.routes:
+        if isinstance(route, HTTPRoute):
+            path = re.sub(r"\{\w+\}", lambda part: _camel(part[0]), route.path_format)
+            for method, (handler, _) in route.route_handler_map.items():
+                if handler.resolve_include_in_schema():
+                    yield method, path, handler
+
+
+def describe(app: Litestar) -> Json:
+    schemas = _Schemas()
+    paths: dict[str, Json] = defaultdict(dict)
+    for method, path, handler in operations(app):
+        paths[path][method.lower()] = _operation(path, handler, schemas)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "Dharma Gateway admin API", "version": __version__},
+        "security": [{"bearer": []}],
+        "paths": paths,
+        "components": {
+            "schemas": schemas.resolve(),
+            "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+class _Schemas:
+    """Hands out blanks and fills them all at once, so that msgspec can keep names distinct."""
+
+    def __init__(self) -> None:
+        self._blanks: dict[Any, Json] = {}
+
+    def of(self, kind: Any) -> Json:
+        return self._blanks.setdefault(kind, {})
+
+    def resolve(self) -> Json:
+        found, components = msgspec.json.schema_components(
+            self._blanks, ref_template="#/components/schemas/{name}"
+        )
+        for blank, schema in zip(self._blanks.values(), found, strict=True):
+            blank.update(schema)
+        return components
+
+
+def _operation(path: str, handler: HTTPRouteHandler, schemas: _Schemas) -> Json:
+    summary, _, description = (inspect.getdoc(handler.fn) or "").partition("\n\n")
+    operation = {
+        "operationId": _camel(handler.handler_name),
+        "tags": handler.resolve_tags(),
+        "summary": summary,
+        "parameters": list(_parameters(path, declared_type(handler, "params"))),
+        "responses": {
+            str(status): _response(status, kind, handler.media_type, schemas)
+            for status, kind in sorted(_replies(handler).items())
+        },
+    }
+    if description:
+        operation["description"] = description
+    if body := declared_type(handler, "data"):
+        operation["requestBody"] = {
+            "required": any(field.required for field in msgspec.structs.fields(body)),
+            "content": {_JSON: {"schema": schemas.of(body)}},
+        }
+    return operation
+
+
+def _parameters(path: str, query: Any) -> Iterator[Json]:
+    for name in re.findall(r"\{(\w+)\}", path):
+        yield {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+    for field in msgspec.structs.fields(query) if query else ():
+        schema = msgspec.json.schema(field.type)
+        # A query string says "none" by leaving the parameter out.
+        if choices := [each for each in schema.pop("anyOf", ()) if each != {"type": "null"}]:
+            schema |= choices[0] if len(choices) == 1 else {"anyOf": choices}
+        if field.default not in (None, msgspec.NODEFAULT):
+            schema["default"] = field.default
+        name = field.encode_name
+        yield {"name": name, "in": "query", "required": field.required, "schema": schema}
+
+
+def _replies(handler: HTTPRouteHandler) -> dict[int, Any]:
+    """A handler that can succeed in several ways lists them in its `replies` option."""
+    failures = [400, 401, 403, 404, 409, 500, 503]
+    if declared_type(handler, "data"):
+        failures += [408, 413]
+    returned = handler.parsed_fn_signature.return_type.annotation
+    successes: dict[int, Any] = handler.opt.get("replies", {handler.status_code: returned})
+    return dict.fromkeys(failures, ErrorReply) | successes
+
+
+def _response(status: int, kind: Any, media_type: str, schemas: _Schemas) -> Json:
+    response: Json = {"description": HTTPStatus(status).phrase}
+    if status != HTTPStatus.NO_CONTENT:
+        response["content"] = {media_type if kind is str else _JSON: {"schema": schemas.of(kind)}}
+    if status in (HTTPStatus.ACCEPTED, HTTPStatus.SERVICE_UNAVAILABLE):
+        response["headers"] = _RETRY_AFTER
+    return response
+
+
+def _camel(name: str) -> str:
+    return re.sub(r"_(\w)", lambda letter: letter[1].upper(), name)

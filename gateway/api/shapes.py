@@ -1,0 +1,30 @@
+"""The types that controllers write their signatures with."""
+
+from typing import Annotated, Generic, TypeAlias, TypeVar
+
+from litestar.di import NamedDependency
+from litestar.params import FromPath, JSONBody
+from msgspec import Meta
+
+from ledger.accounts.names import MAX_NAME_LENGTH
+from ledger.database.rows import View
+
+T = TypeVar("T")
+
+ROOT = "/api/v1"
+ORG = ROOT + "/orgs/{org_id:str}"
+
+Id: TypeAlias = FromPath[str]
+Body: TypeAlias = JSONBody[T]
+Query: TypeAlias = NamedDependency[T]
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
+
+
+class Input(View, frozen=True, forbid_unknown_fields=True):
+    """A body or a query string. A misspelt field is refused, never ignored."""
+
+
+class Items(View, Generic[T], frozen=True):
+    """A whole list."""
+
+    items: list[T]
