@@ -1,0 +1,27 @@
+"""Reading the files that an operator names."""
+
+import sys
+from pathlib import Path
+
+from ledger.errors import InvalidError
+
+STANDARD_INPUT = "-"
+MAX_FILE_BYTES = 64 * 1024 * 1024
+
+
+def read_text(path: Path | str, called: str | None = None) -> str:
+    """Read a file, or standard input. Errors say `called` in place of its name, if given."""
+    called = called or ("standard input" if path == STANDARD_INPUT else str(path))
+    try:
+        if path == STANDARD_INPUT:
+            content = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+        else:
+            with Path(path).open("rb") as file:
+                content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise InvalidError(f"Cannot read {called}: it is over {MAX_FILE_BYTES >> 20} MiB.")
+        return content.decode("utf-8-sig")
+    except OSError as error:
+        raise InvalidError(f"Cannot read {called}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InvalidError(f"Cannot read {called}: save it as UTF-8 text.") from None

@@ -1,0 +1,165 @@
+"""`key`: the gateway keys that applications call models with."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+import msgspec
+from msgspec import UNSET
+from sqlalchemy import Connection
+
+from gateway.cli.choices import choose_endpoint, choose_key, keys_in, names_in
+from gateway.cli.init import SHOWN_ONCE
+from gateway.cli.options import (
+    COUNT,
+    checked,
+    clearable_option,
+    endpoint_option,
+    given,
+    org_option,
+)
+from gateway.cli.session import Report, Session, with_session
+from gateway.cli.text import moment, table
+from ledger.accounts.actors import Actor
+from ledger.accounts.names import DEFAULT_NAME
+from ledger.accounts.organizations import begin_change
+from ledger.accounts.tokens import (
+    IssuedToken,
+    KeyLimits,
+    Token,
+    get_token,
+    issue_token,
+    limit_key,
+    revoke_token,
+)
+from ledger.errors import InvalidError
+
+
+@click.group()
+def key() -> None:
+    """Gateway keys and their limits."""
+
+
+def _limit_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option(
+            "--model",
+            "models",
+            multiple=True,
+            metavar="ID|PREFIX*|any",
+            help="Allow only these models. Repeat it for each.",
+        ),
+        clearable_option("--concurrency", COUNT, "Calls in flight at once."),
+        clearable_option("--tokens-per-minute", COUNT, "Tokens a minute."),
+        clearable_option("--requests-per-minute", COUNT, "Calls a minute."),
+    ):
+        command = option(command)
+    return command
+
+
+@key.command()
+@click.argument("name", default=DEFAULT_NAME)
+@_limit_options
+@org_option
+@endpoint_option
+@with_session
+async def create(
+    session: Session, name: str, org: str | None, endpoint: str | None, **limits: Any
+) -> Report:
+    """Make a key for an endpoint, and print it once."""
+    chosen = await session.read(choose_endpoint, org, endpoint)
+    wanted = _changed(KeyLimits(), limits)
+    issued = await session.write(issue_key, chosen.organization_id, chosen.id, name, wanted)
+    made = f"Key {issued.name} ({issued.id}) of endpoint {chosen.name}:"
+    return Report(issued, [made, issued.secret, SHOWN_ONCE])
+
+
+@key.command("list")
+@org_option
+@endpoint_option
+@with_session
+async def list_(session: Session, org: str | None, endpoint: str | None) -> Report:
+    """List an organization's keys, or one endpoint's."""
+    organization_id, keys = await session.read(keys_in, org, endpoint)
+    names = await session.read(names_in, organization_id)
+    header = ("id", "name", "endpoint", "key", "limits", "revoked")
+    rows = (
+        (k.id, k.name, names[k.endpoint_id], k.hint, limits_text(k.limits), moment(k.revoked_at_ms))
+        for k in keys
+    )
+    return Report(keys, table(header, rows, empty="There are no keys."))
+
+
+@key.command()
+@click.argument("key")
+@org_option
+@endpoint_option
+@with_session
+async def revoke(session: Session, key: str, org: str | None, endpoint: str | None) -> Report:
+    """Revoke a key, given its id or name."""
+    organization_id, chosen = await session.read(choose_key, org, endpoint, key)
+    revoked = await session.write(revoke_token, organization_id, chosen.id)
+    return Report(revoked, f"Key {revoked.name} ({revoked.hint}) is revoked.")
+
+
+@key.command()
+@click.argument("key", required=False)
+@_limit_options
+@org_option
+@endpoint_option
+@with_session
+async def limit(
+    session: Session, key: str | None, org: str | None, endpoint: str | None, **limits: Any
+) -> Report:
+    """Change the limits that are given, and keep the rest. `none` clears one.
+
+    KEY is an id or a name, and may be left out when there is only one.
+    """
+    if not any(value not in (UNSET, ()) for value in limits.values()):
+        raise InvalidError("Give a limit to change, such as --requests-per-minute 600.")
+    organization_id, chosen = await session.read(choose_key, org, endpoint, key)
+    limited = await session.write(_change_limits, organization_id, chosen.id, limits)
+    return Report(limited, f"Limits of key {limited.name}: {limits_text(limited.limits)}.")
+
+
+def issue_key(
+    tx: Connection,
+    actor: Actor,
+    organization_id: str,
+    endpoint_id: str,
+    name: str,
+    limits: KeyLimits,
+) -> IssuedToken:
+    issued = issue_token(tx, actor, organization_id, "gateway", name, endpoint_id=endpoint_id)
+    if limits != issued.limits:
+        limit_key(tx, actor, organization_id, issued.id, limits)
+    return msgspec.structs.replace(issued, limits=limits)
+
+
+def limits_text(limits: KeyLimits) -> str:
+    parts = [
+        limits.requests_per_minute and f"{limits.requests_per_minute} requests/min",
+        limits.tokens_per_minute and f"{limits.tokens_per_minute} tokens/min",
+        limits.concurrency and f"{limits.concurrency} at once",
+        limits.models and "only " + " ".join(limits.models),
+    ]
+    return ", ".join(part for part in parts if part) or "none"
+
+
+def _change_limits(
+    tx: Connection, actor: Actor, organization_id: str, key_id: str, options: dict[str, Any]
+) -> Token:
+    begin_change(tx, actor, organization_id)
+    present = get_token(tx, actor, organization_id, key_id).limits
+    return limit_key(tx, actor, organization_id, key_id, _changed(present, options))
+
+
+def _changed(limits: KeyLimits, options: dict[str, Any]) -> KeyLimits:
+    models = options["models"] or UNSET
+    if models is not UNSET and {"any", "none"} & set(models):
+        if models != ("any",):
+            raise InvalidError("To allow every model, give `--model any` alone.")
+        models = None
+    changed = msgspec.structs.replace(limits, **given(**options | {"models": models}))
+    result: KeyLimits = checked(msgspec.to_builtins(changed), KeyLimits)
+    return result

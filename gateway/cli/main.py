@@ -1,0 +1,56 @@
+"""The top-level command. A command's module is imported only when that command is run."""
+
+import pkgutil
+from typing import Any
+
+import click
+
+from gateway import __version__
+from gateway.cli.text import printable
+from ledger.errors import LedgerError
+
+# Each command's place under gateway.cli, and its line in `--help`.
+COMMANDS = {
+    "serve": ("serve:serve", "Run the gateway."),
+    "worker": ("serve:worker", "Run background work alone, in a fleet."),
+    "init": ("init:init", "Set up an empty installation."),
+    "status": ("status:status", "Count what the installation holds."),
+    "key": ("keys:key", "Gateway keys and their limits."),
+    "skill": ("skills:skill", "Publish and roll back signed skills."),
+    "learning": ("learning:learning", "Enrol an endpoint in learning."),
+    "budget": ("budgets:budget", "Daily and monthly serving caps."),
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = pkgutil.resolve_name(f"gateway.cli.{COMMANDS[cmd_name][0]}")
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            "".join(args).encode()
+        except UnicodeEncodeError:
+            raise click.UsageError("An argument is not UTF-8 text.") from None
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except LedgerError as error:
+            raise click.ClickException(printable(str(error))) from None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="dharma-gateway")
+def main() -> None:
+    """A Gemini gateway that accounts for every micro-dollar and serves signed skills."""

@@ -1,0 +1,43 @@
+"""Values as a person reads them. Nothing that a user wrote can drive the terminal."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+NOTHING = "-"
+
+
+def printable(text: str) -> str:
+    """One line, with control characters spelled out as Python would."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def moment(at_ms: int | None) -> str | None:
+    if at_ms is None:
+        return None
+    return datetime.fromtimestamp(at_ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str) -> list[str]:
+    body = list(rows)
+    return aligned([[name.upper() for name in header], *body]) if body else [empty]
+
+
+def aligned(rows: Iterable[Sequence[object]]) -> list[str]:
+    """Columns that are never wrapped or cut short, so that an id can be copied or piped."""
+    from rich.cells import cell_len, set_cell_size
+
+    cells = [[_cell(value) for value in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells]
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return NOTHING if value is None else printable(str(value))
