@@ -1,0 +1,118 @@
+"""The API on a loopback socket, with a client for each role."""
+
+import asyncio
+import contextlib
+import socket
+
+import httpx
+import pytest
+import uvicorn
+
+from gateway.api.app import create_api
+from ledger.clock import now_ms
+from ledger.runs.ids import new_run_id
+from ledger.runs.run import Attempt, Run, encode_run
+from ledger.runs.store import store_runs
+from wire.usage import Usage
+
+
+class Api:
+    def __init__(self, installation, listener, http):
+        self.app = create_api(installation, self._changed)
+        self.address = listener.getsockname()
+        self.http = http
+        self.changes = 0
+        self.on_change = None
+
+    async def _changed(self):
+        if self.on_change:
+            await self.on_change()
+        self.changes += 1
+
+    def client(self, token, prefix=""):
+        return Client(self.http, token, "/api/v1" + prefix)
+
+
+class Client:
+    def __init__(self, http, token, prefix):
+        self._http, self.token, self.prefix = http, token, prefix
+
+    async def send(self, method, path="", body=None, **options):
+        headers = {"authorization": f"Bearer {self.token}"} if self.token else {}
+        url = self.prefix + path
+        return await self._http.request(method, url, json=body, headers=headers, **options)
+
+    async def ok(self, method, path="", body=None, **options):
+        reply = await self.send(method, path, body, **options)
+        assert reply.is_success, reply.text
+        return reply.json() if reply.content else None
+
+    async def items(self, path, **params):
+        return (await self.ok("GET", path, params=params))["items"]
+
+    async def refused(self, status, method, path="", body=None, **options):
+        """The error of a reply that must have this status, and the shape of every error."""
+        reply = await self.send(method, path, body, **options)
+        assert reply.status_code == status, f"{method} {path}: {reply.text}"
+        assert reply.headers["cache-control"] == "no-store"
+        error = reply.json()["error"]
+        assert reply.json() == {"ok": False, "error": error}
+        assert error.keys() == {"code", "message", "correlationId"}
+        return error
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self):
+        return contextlib.nullcontext()
+
+
+@pytest.fixture
+async def api(installation):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        url = "http://{}:{}".format(*listener.getsockname())
+        # Plain HTTP has no use for the CA bundle, which is slow to load.
+        http = httpx.AsyncClient(base_url=url, trust_env=False, verify=False, timeout=30)
+        api = Api(installation, listener, http)
+        server = _Server(uvicorn.Config(api.app, lifespan="off", ws="none", log_config=None))
+        serving = asyncio.create_task(server.serve([listener]))
+        async with http:
+            yield api
+        server.should_exit = True
+        await serving
+
+
+@pytest.fixture
+def root(api, first):
+    """The operator's client."""
+    return api.client(first.operator_token)
+
+
+@pytest.fixture
+def admin(api, first):
+    """The first organization's admin, with paths that start inside it."""
+    return api.client(first.admin_token, f"/orgs/{first.organization_id}")
+
+
+@pytest.fixture
+def store_run(database, first):
+    """Puts a run in the ledger: one that cost 120 micro-USD, or one that may have cost 900."""
+
+    async def store_run(*, uncertain=False, tenant=first, funding="managed", model="gemini-x"):
+        at_ms = now_ms()
+        attempt = Attempt(at_ms, "credential", "developer", "v1beta", 900, False)
+        run = Run(
+            *(new_run_id(tenant.organization_id, at_ms), tenant.organization_id),
+            *(tenant.endpoint_id, "key", "generation", funding, "generateContent", model),
+            *("developer", "v1beta", at_ms, "1.0", [attempt]),
+        )
+        if uncertain:
+            run.uncertain_microusd = 900
+        else:
+            attempt.outcome, attempt.http_status = "answered", 200
+            run.status, run.cost_basis, run.settled_microusd = "completed", "exact", 120
+            run.usage = Usage(input_tokens=10, output_tokens=5)
+        await database.write(store_runs, [(run, encode_run(run))])
+        return run.id
+
+    return store_run
