@@ -56,8 +56,9 @@ def set_caps(
         if limit is not None:
             owner = {"organization_id": organization_id, "scope": scope}
             tx.execute(insert(caps).values(**row, **owner, limit_microusd=limit))
-    # What serving processes hold was leased under the old limit.
-    tx.execute(update(slices).where(slices.c.scope_id == scope_id).values(recalled=True))
+    # What serving processes hold was leased under the old limit. A drain locks in this order too.
+    held = select(slices.c.id).filter_by(scope_id=scope_id).order_by(slices.c.id).with_for_update()
+    tx.execute(update(slices).where(slices.c.id.in_(held)).values(recalled=True))
     return list_budgets(tx, actor, organization_id, now_ms, scope_id)
 
 

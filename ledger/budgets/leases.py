@@ -41,6 +41,7 @@ class Lease(msgspec.Struct, frozen=True):
 
 def lease_slice(tx: Connection, request: LeaseRequest) -> Lease:
     cap = request.cap
+    register_journal(tx, request.journal_id)
     # One organization's leases, and changes to its caps, go in single file.
     owner = select(organizations.c.id).where(organizations.c.id == cap.organization_id)
     tx.execute(owner.with_for_update(key_share=True))
@@ -88,11 +89,14 @@ def charge_slices(tx: Connection, charges: Mapping[tuple[str, ...], int]) -> Non
 def _recall_others(tx: Connection, request: LeaseRequest, standing: Standing) -> None:
     if request.least_microusd <= (standing.attainable_microusd or 0):
         others = slices_of(request.cap, request.day) & (slices.c.id != request.slice_id)
-        tx.execute(update(slices).where(others, ~slices.c.recalled).values(recalled=True))
+        # Waiting here for a drain could deadlock. The next request recalls what this one skips.
+        free = (
+            select(slices.c.id).where(others, ~slices.c.recalled).with_for_update(skip_locked=True)
+        )
+        tx.execute(update(slices).where(slices.c.id.in_(free)).values(recalled=True))
 
 
 def _store(tx: Connection, request: LeaseRequest, granted_microusd: int) -> None:
-    register_journal(tx, request.journal_id)
     state: dict[str, object] = {"granted_microusd": granted_microusd}
     # A recall stands until the holder has given up all that it is not using.
     if request.floor_microusd <= request.committed_microusd:

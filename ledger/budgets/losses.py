@@ -6,7 +6,7 @@ from ledger.accounts.tables import tokens
 from ledger.budgets.standing import Cap
 from ledger.budgets.tables import slices
 from ledger.runs.balances import Account
-from ledger.runs.entries import LEDGER_ACTOR, Entry, append_entries, resolve
+from ledger.runs.entries import Entry, append_entries, retract
 
 _OUTSTANDING = slices.c.granted_microusd - slices.c.drained_microusd
 
@@ -35,14 +35,15 @@ def lose_slices(tx: Connection, journal_id: str, last_day: int) -> None:
 
 
 def find_slices(tx: Connection, journal_id: str) -> None:
-    lost = update(slices).where(slices.c.journal_id == journal_id, slices.c.lost)
-    for slice_id in tx.scalars(lost.values(lost=False).returning(slices.c.id)).all():
-        resolve(tx, slice_id, 0, LEDGER_ACTOR, "the journal came back")
+    """The journal's own runs will say what was spent, so nothing need stand in for them."""
+    found = update(slices).where(slices.c.journal_id == journal_id).values(lost=False)
+    for slice_id in tx.scalars(found.returning(slices.c.id)).all():
+        retract(tx, slice_id, "the journal came back")
 
 
 def close_lost_slice(tx: Connection, slice_id: str) -> None:
-    """Stop counting a slice that has been reconciled."""
-    closed = update(slices).where(slices.c.id == slice_id)
+    """Stop counting a slice that has been reconciled, and recall it in case its holder lives."""
+    closed = update(slices).where(slices.c.id == slice_id).values(recalled=True)
     tx.execute(closed.values(granted_microusd=slices.c.drained_microusd, lost=False))
 
 

@@ -4,11 +4,11 @@ import calendar
 from typing import Literal
 
 import msgspec
-from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from ledger.budgets.tables import caps, slices
 from ledger.clock import date_of
-from ledger.database.rows import View
+from ledger.database.rows import View, total
 from ledger.runs.tables import balances
 
 CapScope = Literal["organization", "endpoint", "key"]
@@ -94,6 +94,4 @@ def read_standing(
 
 
 def _sum(amount: ColumnElement[int], where: ColumnElement[bool]) -> ColumnElement[int]:
-    return (
-        select(cast(func.coalesce(func.sum(amount), 0), BigInteger)).where(where).scalar_subquery()
-    )
+    return select(total(amount)).where(where).scalar_subquery()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import Connection, Dialect, Executable, Table
+from sqlalchemy import BigInteger, ColumnElement, Connection, Dialect, Executable, Table, cast, func
 from sqlalchemy.dialects import postgresql, sqlite
 
 T = TypeVar("T")
@@ -27,6 +27,11 @@ def fetch_all(tx: Connection, query: Executable, kind: type[T]) -> list[T]:
 def fetch_one(tx: Connection, query: Executable, kind: type[T]) -> T | None:
     row = tx.execute(query).first()
     return None if row is None else msgspec.convert(row, kind, from_attributes=True)
+
+
+def total(amount: ColumnElement[int]) -> ColumnElement[int]:
+    """A sum that is an integer on both databases, and zero over no rows."""
+    return cast(func.coalesce(func.sum(amount), 0), BigInteger)
 
 
 def upsert(tx: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:

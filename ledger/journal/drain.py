@@ -43,7 +43,7 @@ class Drain:
         alive = writer_is_alive(folder)
         start = self._cursors.pop(folder, None)
         if start is None:
-            start = await self._database.write(check_in, folder.name, now_ms())
+            start = await self._database.write(check_in, folder.name)
         batch = read_batch(folder, start, writer_alive=alive)
         if batch.end != start and not await self._store(folder.name, start, batch):
             return True

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from sqlalchemy import Connection, bindparam, delete, select, update
 
-from ledger.budgets.losses import find_slices, free_slices, lose_slices
-from ledger.clock import day_of
+from ledger.budgets.losses import free_slices, lose_slices
+from ledger.clock import day_of, now_ms
 from ledger.database.rows import insert_many
 from ledger.journal.reader import Batch
 from ledger.journal.records import Record
@@ -14,17 +14,17 @@ from ledger.journal.tables import journals
 from ledger.replies.store import abandon_claims, store_replies
 from ledger.runs.run import Run, decode_run
 from ledger.runs.store import make_way_for, store_runs
-from ledger.runs.tables import open_runs, runs
+from ledger.runs.tables import open_runs
 
 # Stores, in the same transaction, what the layers above the ledger keep of finished runs.
 Sink = Callable[[Connection, Sequence[tuple[Run, Record]]], None]
 
 
-def check_in(tx: Connection, journal_id: str, now_ms: int) -> Cursor:
+def check_in(tx: Connection, journal_id: str) -> Cursor:
     """Say that the journal still exists, and learn how far it has been drained."""
+    # In this order, so that the journal cannot be given up between the two.
+    tx.execute(update(journals).filter_by(id=journal_id).values(seen_at_ms=now_ms()))
     register_journal(tx, journal_id)
-    tx.execute(update(journals).filter_by(id=journal_id).values(seen_at_ms=now_ms, lost=False))
-    find_slices(tx, journal_id)
     return read_cursor(tx, journal_id)
 
 
@@ -55,6 +55,7 @@ def store_batch(
 
 def retire_journal(tx: Connection, journal_id: str) -> None:
     """Its writer is dead and all that it wrote is stored, so its open runs will never end."""
+    check_in(tx, journal_id)
     _close_open_runs(tx, journal_id)
     abandon_claims(tx, journal_id, all_runs_known=True)
     free_slices(tx, journal_id)
@@ -73,8 +74,7 @@ def give_up_journals(tx: Connection, unseen_since_ms: int) -> list[str]:
 
 
 def _close_open_runs(tx: Connection, journal_id: str) -> None:
-    of_journal = open_runs.c.journal_id == journal_id
-    stored = select(runs.c.id).where(runs.c.id == open_runs.c.id).exists()
-    records = tx.scalars(select(open_runs.c.record).where(of_journal, ~stored)).all()
-    tx.execute(delete(open_runs).where(of_journal))
-    store_runs(tx, [(decode_run(record), record) for record in records])
+    taken = delete(open_runs).where(open_runs.c.journal_id == journal_id)
+    records = tx.scalars(taken.returning(open_runs.c.record)).all()
+    closed = [(decode_run(record), record) for record in records]
+    store_runs(tx, [(run, record) for run, record in closed if make_way_for(tx, run)])

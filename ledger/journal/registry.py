@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select, update
 
+from ledger.budgets.losses import find_slices
 from ledger.clock import now_ms
 from ledger.database.rows import upsert
 from ledger.journal.tables import journals
@@ -15,8 +16,17 @@ class Cursor(NamedTuple):
 
 
 def register_journal(tx: Connection, journal_id: str) -> None:
-    new = upsert(tx, journals).values((journal_id, 0, 0, now_ms(), False))
-    tx.execute(new.on_conflict_do_nothing())
+    """Whoever speaks for a journal shows that it exists, even if it had been given up for lost."""
+    # Read first: an insert would wait for the drain, which holds this row through each batch.
+    lost = tx.scalar(select(journals.c.lost).filter_by(id=journal_id))
+    if lost is None:
+        new = upsert(tx, journals).values((journal_id, 0, 0, now_ms(), False))
+        tx.execute(new.on_conflict_do_nothing())
+    elif lost:
+        tx.execute(
+            update(journals).filter_by(id=journal_id).values(lost=False, seen_at_ms=now_ms())
+        )
+        find_slices(tx, journal_id)
 
 
 def read_cursor(tx: Connection, journal_id: str) -> Cursor:

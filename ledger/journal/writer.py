@@ -43,6 +43,8 @@ class JournalWriter:
         self.id = uuid.uuid4().hex
         self._root = root
         self._limit_bytes = limit_bytes
+        # Drained records count against the limit until their segment ends.
+        self._segment_bytes = min(SEGMENT_BYTES, limit_bytes // 8)
         staging = root / f".{self.id}"
         staging.mkdir(mode=0o700, parents=True)
         self._lock = try_lock(staging / WRITER_LOCK)
@@ -90,7 +92,7 @@ class JournalWriter:
         # Ending a segment is what lets the drain delete it. While the drain is behind, or when
         # the segment is still young, there is nothing to gain.
         drain_is_waiting = not segment_path(self.folder, self._number - 1).exists()
-        due = position >= SEGMENT_BYTES or (drain_is_waiting and position == self._synced)
+        due = position >= self._segment_bytes or (drain_is_waiting and position == self._synced)
         if position and due and self._start_segment():
             await asyncio.to_thread(self._finish_segment, file, position)
         elif position != self._synced:

@@ -26,5 +26,11 @@ def issued_at_ms(run_id: str, organization_id: str) -> int | None:
     return None
 
 
+def lowest_id_at(at_ms: int) -> str:
+    """It sorts after the ids of earlier moments, and before the rest."""
+    h = f"{max(at_ms, 0):012x}"
+    return f"{h[:8]}-{h[8:]}"
+
+
 def _check(organization_id: str, stem: str) -> str:
     return f"{zlib.crc32((stem + organization_id).encode()) & 0xFFFFF:05x}"

@@ -119,14 +119,18 @@ def list_receipts(
     """Newest first."""
     actor.require_scope(organization_id, "usage:read")
     get_organization(tx, actor, organization_id)
-    if not 1 <= limit <= MAX_PAGE_SIZE:
-        raise InvalidError(f"A page holds 1 to {MAX_PAGE_SIZE} runs.")
+    check_page_size(limit)
     query = select(runs.c.record).where(runs.c.organization_id == organization_id)
     if cursor is not None:
         query = query.where(runs.c.id < cursor)
     records = tx.scalars(query.order_by(runs.c.id.desc()).limit(limit + 1)).all()
     page = receipts_of(tx, records[:limit])
     return ReceiptPage(page, page[-1].run_id if len(records) > limit else None)
+
+
+def check_page_size(limit: int) -> None:
+    if not 1 <= limit <= MAX_PAGE_SIZE:
+        raise InvalidError(f"A page holds 1 to {MAX_PAGE_SIZE} runs.")
 
 
 def receipts_of(tx: Connection, records: Sequence[bytes]) -> list[Receipt]:
@@ -141,7 +145,7 @@ def receipts_of(tx: Connection, records: Sequence[bytes]) -> list[Receipt]:
 def _receipt(run: Run, later: list[EntryReceipt]) -> Receipt:
     settled_microusd = run.settled_microusd + sum(entry.settled_microusd for entry in later)
     # The ledger's own rule frees a hold but states no cost; only a person's word does that.
-    reconciled = any(entry.actor != LEDGER_ACTOR for entry in later)
+    reconciled = bool(later) and later[-1].actor != LEDGER_ACTOR
     last = run.attempts[-1]
     skill = None
     if last.skill_sent and run.skill_revision and run.skill_hash:

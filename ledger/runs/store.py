@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete, select
 from ledger.budgets.leases import charge_slices
 from ledger.database.rows import insert_many
 from ledger.runs.balances import account_of, post, totals_of
-from ledger.runs.entries import LEDGER_ACTOR, Entry, append_entries, resolve
+from ledger.runs.entries import UNPRICED, Entry, append_entries, retract
 from ledger.runs.run import Run, decode_run
 from ledger.runs.tables import runs
 
@@ -18,9 +18,8 @@ def store_runs(tx: Connection, finished: Sequence[tuple[Run, bytes]]) -> None:
     rows, changes, entries = [], [], []
     charges: Counter[tuple[str, ...]] = Counter()
     for run, record in finished:
-        account = account_of(run)
-        rows.append((run.id, *account, run.status, run.settled_microusd, record))
-        changes.append((account, totals_of(run)))
+        rows.append(row_of(run, record))
+        changes.append((account_of(run), totals_of(run)))
         if run.slice_ids:
             charges[run.slice_ids] += run.settled_microusd + run.uncertain_microusd
         if run.cost_microusd is None:
@@ -31,20 +30,24 @@ def store_runs(tx: Connection, finished: Sequence[tuple[Run, bytes]]) -> None:
     charge_slices(tx, charges)
 
 
+def row_of(run: Run, record: bytes) -> tuple[object, ...]:
+    return run.id, *account_of(run), run.status, run.settled_microusd, record
+
+
 def make_way_for(tx: Connection, run: Run) -> bool:
     """Whether a record that comes late, or for a second time, should be stored.
 
     When a journal was given up for lost and then returns, its open runs are already in the ledger
-    as uncertain. The true record replaces one, unless a person has reconciled it since.
+    as uncertain. A later record replaces one, and any reconciliation of it is reversed.
     """
     record = tx.scalar(select(runs.c.record).where(runs.c.id == run.id))
     if record is None:
         return True
     stored = decode_run(record)
-    if stored.status != "interrupted" or run.status == "interrupted":
+    is_later = run.status != "interrupted" or len(run.attempts) > len(stored.attempts)
+    if stored.status != "interrupted" or not is_later:
         return False
-    if not resolve(tx, run.id, 0, LEDGER_ACTOR, "the run's own record arrived"):
-        return False
+    retract(tx, run.id, "the run's own record arrived")
     tx.execute(delete(runs).where(runs.c.id == run.id))
     post(tx, [(account_of(stored), [-total for total in totals_of(stored)])])
     charge_slices(tx, {stored.slice_ids: -stored.uncertain_microusd})
@@ -62,7 +65,7 @@ def _entry_for(run: Run) -> Entry:
     elif doubtful:
         reason = doubtful[-1].reason or "INTERRUPTED"
     else:
-        reason = "UNPRICED_MODEL"
+        reason = UNPRICED
     return Entry(
         subject="run",
         subject_id=run.id,

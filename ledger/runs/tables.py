@@ -1,4 +1,4 @@
-from sqlalchemy import Column, Index, LargeBinary, PrimaryKeyConstraint, String, Table
+from sqlalchemy import Column, Index, Integer, LargeBinary, PrimaryKeyConstraint, String, Table
 
 from ledger.database.schema import Serial, identifier, metadata, number, text
 
@@ -68,14 +68,28 @@ unresolved = Table(
     text("subject"),
     *_account(),
     number("uncertain_microusd"),
+    text("reason"),
     number("since_ms"),
     Index(None, "organization_id", "subject_id"),
 )
 
-balances = Table(
-    "balances",
+# At most one row.
+standing_rule = Table(
+    "standing_rule",
     metadata,
-    *_account(),
-    *(number(name) for name in TOTALS),
-    PrimaryKeyConstraint(*ACCOUNT),
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    number("after_hours"),
+    text("resolution"),
+    text("reason"),
+    text("actor"),
+    number("set_at_ms"),
 )
+
+
+def _totals(name: str) -> Table:
+    return Table(name, metadata, *_account(), *map(number, TOTALS), PrimaryKeyConstraint(*ACCOUNT))
+
+
+balances = _totals("balances")
+# What the runs that have been deleted for their age had added to the balances.
+folded_runs = _totals("folded_runs")

@@ -75,6 +75,36 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_evidence")),
     )
     op.create_table(
+        "folded_runs",
+        sa.Column("organization_id", sa.String(), nullable=False),
+        sa.Column("day", sa.BigInteger(), nullable=False),
+        sa.Column("endpoint_id", sa.String(), nullable=False),
+        sa.Column("key_id", sa.String(), nullable=False),
+        sa.Column("category", sa.String(), nullable=False),
+        sa.Column("funding", sa.String(), nullable=False),
+        sa.Column("model", sa.String(), nullable=False),
+        sa.Column("runs", sa.BigInteger(), nullable=False),
+        sa.Column("failed_runs", sa.BigInteger(), nullable=False),
+        sa.Column("failed_first_attempts", sa.BigInteger(), nullable=False),
+        sa.Column("input_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("cached_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("output_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("thinking_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("tool_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("settled_microusd", sa.BigInteger(), nullable=False),
+        sa.Column("uncertain_microusd", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint(
+            "organization_id",
+            "day",
+            "endpoint_id",
+            "key_id",
+            "category",
+            "funding",
+            "model",
+            name=op.f("pk_folded_runs"),
+        ),
+    )
+    op.create_table(
         "installation",
         sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
         sa.Column("revision", sa.BigInteger(), nullable=False),
@@ -167,6 +197,16 @@ def upgrade() -> None:
         unique=False,
     )
     op.create_table(
+        "standing_rule",
+        sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),
+        sa.Column("after_hours", sa.BigInteger(), nullable=False),
+        sa.Column("resolution", sa.String(), nullable=False),
+        sa.Column("reason", sa.String(), nullable=False),
+        sa.Column("actor", sa.String(), nullable=False),
+        sa.Column("set_at_ms", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_standing_rule")),
+    )
+    op.create_table(
         "unresolved",
         sa.Column("subject_id", sa.String(), nullable=False),
         sa.Column("subject", sa.String(), nullable=False),
@@ -178,6 +218,7 @@ def upgrade() -> None:
         sa.Column("funding", sa.String(), nullable=False),
         sa.Column("model", sa.String(), nullable=False),
         sa.Column("uncertain_microusd", sa.BigInteger(), nullable=False),
+        sa.Column("reason", sa.String(), nullable=False),
         sa.Column("since_ms", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("subject_id", name=op.f("pk_unresolved")),
     )
