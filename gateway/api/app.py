@@ -14,9 +14,12 @@ from gateway.api.controllers.bindings import Bindings, Pools
 from gateway.api.controllers.budgets import Budgets
 from gateway.api.controllers.endpoints import Endpoints
 from gateway.api.controllers.organizations import Organizations, Resources
+from gateway.api.controllers.prices import PriceOverrides, Prices
+from gateway.api.controllers.reconciliations import OperatorReconciliations, Reconciliations
 from gateway.api.controllers.runs import Runs
 from gateway.api.controllers.skills import Skills
 from gateway.api.controllers.tokens import Keys, OperatorTokens, Tokens
+from gateway.api.controllers.usage import Usage
 from gateway.api.errors import reply_to_error
 from gateway.api.openapi import describe
 from gateway.installation import Installation
@@ -33,6 +36,11 @@ CONTROLLERS = (
     Skills,
     Budgets,
     Runs,
+    Reconciliations,
+    OperatorReconciliations,
+    Usage,
+    Prices,
+    PriceOverrides,
 )
 
 

@@ -53,14 +53,17 @@ class Call(Request[Actor, None, State]):
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> T:
-        """Commit a change, and have this process serve it before the caller hears of it."""
         result = await self.installation.database.write(service, self.user, *args, **kwargs)
+        await self.announce_change()
+        return result
+
+    async def announce_change(self) -> None:
+        """Have this process serve a committed change before the caller hears of it."""
         try:
             await self.app.state.on_change()
         except Exception as error:  # noqa: BLE001
             # The change stands and polling will find it. An error would lose a new token's secret.
             log_failure("A change is stored, but is not served yet.", self, error)
-        return result
 
     async def json(self) -> Any:
         """Litestar's own decoding would take "5" for 5, and quote values in its errors."""

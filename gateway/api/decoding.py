@@ -1,14 +1,14 @@
 """Bodies and query strings, decoded strictly. An error names the field and never quotes a value."""
 
 import re
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar, get_origin
 
 import msgspec
 
 from ledger.errors import InvalidError
 
-T = TypeVar("T")
+T = TypeVar("T", bound=msgspec.Struct)
 
 MAX_DEPTH = 64
 
@@ -34,11 +34,16 @@ def decode_body(body: bytes, kind: type[T]) -> T:
 
 
 def decode_query(pairs: Sequence[tuple[str, str]], kind: type[T]) -> T:
-    fields: dict[str, str] = {}
+    """A list is given as `a=1&a=2`, or as `a=1,2`."""
+    lists = {f.encode_name for f in msgspec.structs.fields(kind) if get_origin(f.type) is tuple}
+    fields: dict[str, Any] = {}
     for name, value in pairs:
-        if name in fields:
+        if name in lists:
+            fields.setdefault(name, []).extend(filter(None, value.split(",")))
+        elif name in fields:
             raise InvalidError(f"The query gives `{_shown(name)}` more than once.")
-        fields[name] = value
+        else:
+            fields[name] = value
     return _convert(fields, kind, "query", strict=False)
 
 
@@ -55,20 +60,21 @@ def _convert(document: object, kind: type[T], source: str, *, strict: bool) -> T
         raise InvalidError(f"The {source} is not valid: {_unquoted(str(error))}.") from None
 
 
-def _check_storable(value: object, path: tuple[str | int, ...]) -> None:
+def _check_storable(container: object, path: tuple[str | int, ...]) -> None:
     """PostgreSQL refuses a NUL. It refuses a lone surrogate too, but so does the JSON decoder."""
-    if len(path) > MAX_DEPTH:
+    if len(path) >= MAX_DEPTH:
         raise _too_deep()
-    if isinstance(value, dict):
-        for name, member in value.items():
-            _check_storable(name, path)
-            _check_storable(member, (*path, name))
-    elif isinstance(value, list):
-        for index, member in enumerate(value):
-            _check_storable(member, (*path, index))
-    elif isinstance(value, str) and "\0" in value:
-        steps = (f"[{step}]" if isinstance(step, int) else f".{_shown(step)}" for step in path)
-        raise InvalidError(f"There is a NUL character at `${''.join(steps)}`.")
+    members: Iterable[tuple[str | int, object]] = ()
+    if isinstance(container, dict):
+        members = container.items()
+    elif isinstance(container, list):
+        members = enumerate(container)
+    for step, member in members:
+        if (type(step) is str and "\0" in step) or (type(member) is str and "\0" in member):
+            steps = (f"[{s}]" if isinstance(s, int) else f".{_shown(s)}" for s in (*path, step))
+            raise InvalidError(f"There is a NUL character at `${''.join(steps)}`.")
+        if type(member) in (dict, list):
+            _check_storable(member, (*path, step))
 
 
 def _unquoted(message: str) -> str:

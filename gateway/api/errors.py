@@ -1,6 +1,7 @@
 """Every failure, as `{ok: false, error: {code, message, correlationId}}`."""
 
 import logging
+import re
 import traceback
 from typing import Any, Literal
 
@@ -22,6 +23,11 @@ from ledger.errors import (
 logger = logging.getLogger(__name__)
 
 OUTAGE_RETRY_SECONDS = 5
+# A refusal may quote a name or an id, and a caller may have pasted our token or Google's there.
+_CREDENTIAL = re.compile(
+    r"dharma_[a-z]+_[0-9a-f]{48}|(?:AIza|AQ\.|ya29\.)[\w.-]{20,}|-----BEGIN .*",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 class StalledError(LedgerError):
@@ -99,7 +105,7 @@ def _describe(error: Exception) -> tuple[int, str, str]:
         return 503, error.code, "The database is unavailable. Try again shortly."
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
-            return status, error.code, str(error)
+            return status, error.code, _CREDENTIAL.sub("[redacted]", str(error))
     if isinstance(error, HTTPException) and error.status_code in _ROUTING:
         return error.status_code, *_ROUTING[error.status_code]
     return 500, "internal_error", "The gateway failed. Its log has this correlation id."

@@ -75,7 +75,7 @@ def _operation(path: str, handler: HTTPRouteHandler, schemas: _Schemas) -> Json:
     summary, _, description = (inspect.getdoc(handler.fn) or "").partition("\n\n")
     operation = {
         "operationId": _camel(handler.handler_name),
-        "tags": handler.resolve_tags(),
+        "tags": [handler.fn.__module__.rpartition(".")[2]],
         "summary": summary,
         "parameters": list(_parameters(path, declared_type(handler, "params"))),
         "responses": {
@@ -102,7 +102,7 @@ def _parameters(path: str, query: Any) -> Iterator[Json]:
         if choices := [each for each in schema.pop("anyOf", ()) if each != {"type": "null"}]:
             schema |= choices[0] if len(choices) == 1 else {"anyOf": choices}
         if field.default not in (None, msgspec.NODEFAULT):
-            schema["default"] = field.default
+            schema["default"] = msgspec.to_builtins(field.default)
         name = field.encode_name
         yield {"name": name, "in": "query", "required": field.required, "schema": schema}
 

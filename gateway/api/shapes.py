@@ -8,6 +8,7 @@ from msgspec import Meta
 
 from ledger.accounts.names import MAX_NAME_LENGTH
 from ledger.database.rows import View
+from ledger.runs.receipts import MAX_PAGE_SIZE
 
 T = TypeVar("T")
 
@@ -18,6 +19,7 @@ Id: TypeAlias = FromPath[str]
 Body: TypeAlias = JSONBody[T]
 Query: TypeAlias = NamedDependency[T]
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
+PageSize = Annotated[int, Meta(ge=1, le=MAX_PAGE_SIZE)]
 
 
 class Input(View, frozen=True, forbid_unknown_fields=True):

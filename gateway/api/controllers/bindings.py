@@ -93,10 +93,10 @@ class Pools(Controller):
         """List a pool's credentials."""
         return Items(await request.read(list_credentials, Pool(pool)))
 
-    @delete("/{credential_id:str}")
-    async def remove_pool_credential(self, request: Call, pool: Id, credential_id: Id) -> None:
+    @delete("/{pool_credential_id:str}")
+    async def remove_pool_credential(self, request: Call, pool: Id, pool_credential_id: Id) -> None:
         """Erase one of a pool's credentials."""
-        await request.write(remove_credential, Pool(pool), credential_id)
+        await request.write(remove_credential, Pool(pool), pool_credential_id)
 
 
 async def _add(request: Call, owner: Owner, new: NewCredential) -> StoredCredential:

@@ -1,19 +1,18 @@
 """Receipts."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 from litestar import Controller, Response, get
-from msgspec import Meta
 
 from gateway.api.call import Call
-from gateway.api.shapes import ORG, Id, Input, Query
+from gateway.api.shapes import ORG, Id, Input, PageSize, Query
 from ledger.clock import now_ms
 from ledger.database.rows import View
-from ledger.runs.receipts import MAX_PAGE_SIZE, Receipt, ReceiptPage, get_receipt, list_receipts
+from ledger.runs.receipts import Receipt, ReceiptPage, get_receipt, list_receipts
 
 
 class Paging(Input, frozen=True):
-    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_SIZE)] = 50
+    limit: PageSize = 50
     cursor: str | None = None
 
 

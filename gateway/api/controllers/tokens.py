@@ -52,10 +52,10 @@ class OperatorTokens(Controller):
         """List the operator tokens."""
         return Items(await request.read(list_tokens, None))
 
-    @delete("/{token_id:str}", status_code=200)
-    async def revoke_operator_token(self, request: Call, token_id: Id) -> Token:
+    @delete("/{operator_token_id:str}", status_code=200)
+    async def revoke_operator_token(self, request: Call, operator_token_id: Id) -> Token:
         """Revoke an operator token."""
-        return await request.write(revoke_token, None, token_id)
+        return await request.write(revoke_token, None, operator_token_id)
 
 
 class Tokens(Controller):

@@ -5,10 +5,12 @@ import contextlib
 import socket
 
 import httpx
+import msgspec
 import pytest
 import uvicorn
 
 from gateway.api.app import create_api
+from ledger.accounts.onboarding import NewTenant
 from ledger.clock import now_ms
 from ledger.runs.ids import new_run_id
 from ledger.runs.run import Attempt, Run, encode_run
@@ -116,3 +118,40 @@ def store_run(database, first):
         return run.id
 
     return store_run
+
+
+@pytest.fixture
+def furnish(root, store_run):
+    """Makes an organization with one of everything, and gives its ids by their names in paths."""
+
+    async def furnish(name):
+        made = await root.ok("POST", "/orgs", {"name": name, "funding": "byok"})
+        tenant = msgspec.convert(made, NewTenant)
+        org = f"/orgs/{tenant.organization_id}"
+
+        async def add(path, **body):
+            return (await root.ok("POST", path, body))["id"]
+
+        price = {"inputMicrousdPerMtok": 1, "outputMicrousdPerMtok": 2}
+        binding_id = (await root.items(f"{org}/bindings"))[0]["id"]
+        await root.ok("POST", f"{org}/endpoints/{tenant.endpoint_id}/skills", {"text": "Be kind."})
+        await root.ok("POST", f"{org}/resources", {"name": f"files/{name}"})
+        await root.ok("PATCH", f"{org}/budget", {"dailyMicrousd": 5000})
+        return tenant, {
+            "orgId": tenant.organization_id,
+            "endpointId": tenant.endpoint_id,
+            "bindingId": binding_id,
+            "credentialId": await add(f"{org}/bindings/{binding_id}/credentials", secret="own-key"),
+            "keyId": await add(f"{org}/keys", name="spare", endpointId=tenant.endpoint_id),
+            "tokenId": await add(f"{org}/tokens", name="spare", role="admin"),
+            "runId": await store_run(tenant=tenant, funding="byok", uncertain=True),
+            "managedRunId": await store_run(tenant=tenant, uncertain=True),
+            "overrideId": await add(
+                "/price-overrides", model=name, price=price, organizationId=tenant.organization_id
+            ),
+            "pool": name,
+            "poolCredentialId": await add(f"/pools/{name}/credentials", secret="pooled-key"),
+            "operatorTokenId": await add("/operator-tokens", name="spare"),
+        }
+
+    return furnish

@@ -120,6 +120,13 @@ async def test_no_error_repeats_a_misplaced_credential(root):
     assert SECRET not in (await root.refused(404, "GET", f"/{SECRET}?key={SECRET}"))["message"]
 
 
+async def test_no_error_repeats_a_credential_given_as_an_id(root):
+    for secret in (SECRET, root.token):
+        body = {"subjectIds": [secret], "resolution": "release", "reason": "A slip."}
+        error = await root.refused(404, "POST", "/reconciliations", body)
+        assert secret.lower() not in error["message"].lower()
+
+
 async def test_the_body_limit_holds_to_the_byte_with_or_without_a_length(api, admin):
     async def in_chunks(body):
         yield body[:1000]

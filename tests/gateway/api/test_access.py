@@ -1,0 +1,140 @@
+"""Every route, against every caller that must be refused and the least one that must not."""
+
+from typing import get_args
+
+import schemathesis
+
+from gateway.api.openapi import describe, operations
+from ledger.accounts.actors import Scope
+
+SCOPES = get_args(Scope)
+NAME = {"name": "new"}
+CAP = {"dailyMicrousd": 1}
+RELEASE = {"resolution": "release", "reason": "Not on the invoice."}
+PRICE = {"inputMicrousdPerMtok": 1, "outputMicrousdPerMtok": 2}
+# For each route, the least role or scope that may call it, and a body or query that it accepts.
+RULES = {
+    "create_organization": ("operator", NAME | {"funding": "byok"}),
+    "list_organizations": ("operator", None),
+    "get_organization": ("member", None),
+    "change_organization": ("operator", {"learningGranted": True}),
+    "issue_operator_token": ("operator", NAME),
+    "list_operator_tokens": ("operator", None),
+    "revoke_operator_token": ("operator", None),
+    "add_pool_credential": ("operator", {"secret": "new-key"}),
+    "list_pool_credentials": ("operator", None),
+    "remove_pool_credential": ("operator", None),
+    "assign_resource": ("operator", {"name": "files/new"}),
+    "list_resources": ("admin", None),
+    "unassign_resource": ("operator", {"name": "files/ours"}),
+    "create_endpoint": ("admin", NAME | {"bindingId": "{bindingId}"}),
+    "list_endpoints": ("member", None),
+    "get_endpoint": ("member", None),
+    "bind_endpoint": ("admin", {"bindingId": "{bindingId}"}),
+    "issue_key": ("admin", NAME | {"endpointId": "{endpointId}"}),
+    "list_keys": ("admin", None),
+    "revoke_key": ("admin", None),
+    "limit_key": ("admin", {"concurrency": 1}),
+    "issue_token": ("admin", NAME | {"role": "admin"}),
+    "list_tokens": ("admin", None),
+    "revoke_token": ("admin", None),
+    "create_binding": ("admin", NAME),
+    "list_bindings": ("admin", None),
+    "add_credential": ("admin", {"secret": "new-key"}),
+    "list_credentials": ("admin", None),
+    "remove_credential": ("admin", None),
+    "publish_skill": ("skills:write", {"text": "New."}),
+    "list_skills": ("skills:read", None),
+    "roll_back_skill": ("skills:write", {}),
+    "list_skill_events": ("skills:read", None),
+    "list_budgets": ("usage:read", None),
+    "cap_organization": ("admin", CAP),
+    "cap_endpoint": ("admin", CAP),
+    "cap_key": ("admin", CAP),
+    "list_runs": ("usage:read", None),
+    "get_run": ("usage:read", None),
+    "list_uncertain_runs": ("usage:read", None),
+    "reconcile": ("admin", RELEASE | {"subjectIds": ["{runId}"]}),
+    "reconcile_matching": ("admin", RELEASE | {"matching": {"olderThanHours": 1}}),
+    "list_all_uncertain_runs": ("operator", None),
+    "reconcile_anywhere": ("operator", RELEASE | {"subjectIds": ["{managedRunId}"]}),
+    "reconcile_matching_anywhere": ("operator", RELEASE | {"matching": {"olderThanHours": 1}}),
+    "get_standing_rule": ("operator", None),
+    "set_standing_rule": ("operator", RELEASE | {"afterHours": 48}),
+    "remove_standing_rule": ("operator", None),
+    "get_usage": ("usage:read", {"groupBy": "endpoint"}),
+    "export_usage": ("usage:read", {"groupBy": "endpoint"}),
+    "get_all_usage": ("operator", None),
+    "export_all_usage": ("operator", None),
+    "list_prices": ("usage:read", None),
+    "list_shared_prices": ("operator", None),
+    "set_override": ("operator", {"model": "new", "price": PRICE}),
+    "list_overrides": ("operator", None),
+    "remove_override": ("operator", None),
+}
+
+
+def fill(value, ids):
+    if isinstance(value, dict):
+        return {name: fill(each, ids) for name, each in value.items()}
+    if isinstance(value, list):
+        return [fill(each, ids) for each in value]
+    return value.format(**ids) if isinstance(value, str) else value
+
+
+def request(method, path, given, ids):
+    place = "params" if method in ("GET", "DELETE") else "body"
+    return {
+        "method": method,
+        "path": fill(path.removeprefix("/api/v1"), ids),
+        place: fill(given, ids),
+    }
+
+
+async def callers(api, root, tenant):
+    """Clients by name. `-scope` holds every scope but that one, and `developer` holds all."""
+    tokens = {"nobody": None, "gateway": tenant.gateway_key, "admin": tenant.admin_token}
+    grants = {"developer": SCOPES, "member": ["traces:read"]}
+    for scope in SCOPES:
+        grants |= {scope: [scope], f"-{scope}": [each for each in SCOPES if each != scope]}
+    for name, scopes in grants.items():
+        body = {"name": name, "role": "developer", "scopes": scopes}
+        issued = await root.ok("POST", f"/orgs/{tenant.organization_id}/tokens", body)
+        tokens[name] = issued["secret"]
+    return {name: api.client(token) for name, token in tokens.items()} | {"operator": root}
+
+
+async def test_every_route_admits_only_its_own_callers(api, root, furnish):
+    routes = {handler.handler_name: (method, path) for method, path, handler in operations(api.app)}
+    assert routes.keys() == RULES.keys()
+    tenant, ours = await furnish("ours")
+    other, theirs = await furnish("theirs")
+    clients, stranger = await callers(api, root, tenant), api.client(other.admin_token)
+    schema = schemathesis.openapi.from_dict(describe(api.app))
+
+    # Deletions go last, so that each id is still good for the routes that come before.
+    for name, (method, path) in sorted(routes.items(), key=lambda route: route[1][0] == "DELETE"):
+        least, given = RULES[name]
+        call, changes = request(method, path, given, ours), api.changes
+
+        await clients["nobody"].refused(401, **call)
+        lesser = {"operator": ["developer", "admin"], "admin": ["developer"]}.get(least, [])
+        for role in ("gateway", *lesser):
+            await clients[role].refused(403, **call)
+        if least in SCOPES:
+            assert (await clients[f"-{least}"].refused(403, **call))["code"] == "missing_scope"
+
+        await stranger.refused(404 if "{orgId}" in path else 403, **call)
+        for id_name in ours.keys() - {"orgId"} if "{orgId}" in path else ():
+            mixed = request(method, path, given, ours | {id_name: theirs[id_name]})
+            if mixed != call:
+                await clients[least].refused(404, **mixed)
+                await root.refused(404, **mixed)
+        assert api.changes == changes, name
+
+        reply = await clients[least].send(**call)
+        assert reply.is_success, f"{name}: {reply.text}"
+        assert schema[path][method].is_valid_response(reply), name
+        assert api.changes == changes + (method != "GET"), name
+        if least != "operator":
+            assert not [each for each in theirs.values() if each in reply.text], name

@@ -1,0 +1,67 @@
+import asyncio
+
+import hypothesis
+import pytest
+import schemathesis
+from hypothesis import strategies as st
+from schemathesis.checks import not_a_server_error
+from schemathesis.specs.openapi import checks
+
+EXAMPLES_PER_ROUTE = 15
+CHECKS = [
+    not_a_server_error,
+    checks.status_code_conformance,
+    checks.content_type_conformance,
+    checks.response_headers_conformance,
+    checks.response_schema_conformance,
+    checks.negative_data_rejection,
+]
+
+
+@pytest.fixture
+async def document(api):
+    return (await api.http.get("/openapi.json")).json()
+
+
+@pytest.mark.parametrize("database_url", [None])
+async def test_the_document_is_valid_and_every_body_is_closed(document):
+    schemathesis.openapi.from_dict(document).validate()
+    assert document["components"]["securitySchemes"]["bearer"]["scheme"] == "bearer"
+    operations = [each for path in document["paths"].values() for each in path.values()]
+    assert len({each["operationId"] for each in operations}) == len(operations)
+    for operation in operations:
+        assert operation["summary"]
+        if body := operation.get("requestBody"):
+            name = body["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
+            assert document["components"]["schemas"][name]["additionalProperties"] is False
+
+
+async def test_generated_calls_get_no_server_error_and_no_reply_outside_the_schema(
+    api, root, document, furnish
+):
+    _, ids = await furnish("acme")
+    schema = schemathesis.openapi.from_dict(document)
+    schema.config.generation.update(with_security_parameters=False)
+    statuses = set()
+
+    def fuzz(operation):
+        modes = [operation.as_strategy(mode) for mode in schemathesis.GenerationMode]
+
+        @hypothesis.settings(
+            max_examples=EXAMPLES_PER_ROUTE, suppress_health_check=list(hypothesis.HealthCheck)
+        )
+        @hypothesis.given(st.one_of(modes))
+        def call(case):
+            # Made-up ids would never get past the first lookup.
+            case.path_parameters = {name: ids[name] for name in case.path_parameters or ()}
+            headers = {"Authorization": f"Bearer {root.token}"}
+            reply = case.call(str(api.http.base_url), headers=headers)
+            case.validate_response(reply, checks=CHECKS)
+            statuses.add(reply.status_code)
+
+        call()
+
+    for operation in schema.get_all_operations():
+        await asyncio.to_thread(fuzz, operation.ok())
+    assert {200, 201, 204, 400} <= statuses
+    assert 401 not in statuses
