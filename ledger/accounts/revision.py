@@ -10,14 +10,25 @@ def current_revision(tx: Connection) -> int | None:
     return tx.execute(select(installation.c.revision)).scalar()
 
 
+def lock_accounts(tx: Connection) -> int:
+    """Put this transaction's changes in single file with all others', and return its revision."""
+    transaction = tx.get_nested_transaction() or tx.get_transaction()
+    raised_in, revision = tx.info.get("revision", (None, 0))
+    # Once only: PostgreSQL slows with each further update of one row in a transaction.
+    if raised_in is not transaction:
+        raised = update(installation).values(revision=installation.c.revision + 1)
+        revision = tx.execute(raised.returning(installation.c.revision)).scalar_one()
+        tx.info["revision"] = transaction, revision
+    return int(revision)
+
+
 def raise_revision(tx: Connection, organization_id: str | None) -> None:
     """Announce a change to one organization, or with None to all of them.
 
     Call it before reading what the change depends on. The row lock that it takes puts changes in
     single file, so checks such as "no other has this name" hold until the commit.
     """
-    tx.execute(update(installation).values(revision=installation.c.revision + 1))
-    changed = update(organizations).values(revision=current_revision(tx))
+    changed = update(organizations).values(revision=lock_accounts(tx))
     if organization_id is not None:
         changed = changed.where(organizations.c.id == organization_id)
     tx.execute(changed)
