@@ -68,7 +68,7 @@ def publish_skill(
 ) -> SkillRevision:
     """Sign and serve a person's own skill. Publishing the one being served changes nothing."""
     stored = _begin_change(tx, actor, organization_id, endpoint_id)
-    text = _checked_text(text)
+    text = checked_text(text)
     serving = _serving(stored, signer.trusted, now_ms)
     if serving and serving.text == text:
         return serving
@@ -169,7 +169,7 @@ def _load(tx: Connection, endpoint_id: str) -> list[StoredSkill]:
     return load_skills(tx, skills.c.endpoint_id == endpoint_id)
 
 
-def _checked_text(text: str) -> str:
+def checked_text(text: str) -> str:
     # The same skill has the same hash, whichever editor saved it.
     text = text.replace("\r\n", "\n").strip()
     if not text:
