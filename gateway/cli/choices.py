@@ -6,6 +6,7 @@ from typing import Protocol, TypeVar
 from sqlalchemy import Connection, select
 
 from ledger.accounts.actors import Actor
+from ledger.accounts.bindings import Binding, list_bindings
 from ledger.accounts.endpoints import Endpoint, get_endpoint, list_endpoints
 from ledger.accounts.organizations import Organization, get_organization, list_organizations
 from ledger.accounts.tables import endpoints, tokens
@@ -25,7 +26,7 @@ class Named(Protocol):
 N = TypeVar("N", bound=Named)
 
 
-def choose(choices: Sequence[N], wanted: str | None, noun: str, how: str) -> N:
+def choose(choices: Sequence[N], wanted: str | None, noun: str, how: str = "by id or name") -> N:
     """No error repeats `wanted`, since it may be a secret that was pasted in the wrong place."""
     if wanted is None:
         matches = list(choices)
@@ -45,6 +46,11 @@ def choose_organization(tx: Connection, actor: Actor, org: str | None) -> Organi
     return choose(list_organizations(tx, actor), org, "organization", "with --org")
 
 
+def organization_or_all(tx: Connection, actor: Actor, org: str | None) -> str | None:
+    """For commands where leaving out --org means every organization."""
+    return None if org is None else choose_organization(tx, actor, org).id
+
+
 def choose_endpoint(
     tx: Connection, actor: Actor, org: str | None, endpoint: str | None
 ) -> Endpoint:
@@ -57,6 +63,12 @@ def choose_endpoint(
     return choose(choices, endpoint, "endpoint", "with --endpoint")
 
 
+def choose_binding(
+    tx: Connection, actor: Actor, organization_id: str, binding: str | None
+) -> Binding:
+    return choose(list_bindings(tx, actor, organization_id), binding, "binding", "with --binding")
+
+
 def choose_key(
     tx: Connection, actor: Actor, org: str | None, endpoint: str | None, key: str | None
 ) -> tuple[str, Token]:
@@ -65,7 +77,7 @@ def choose_key(
         org, endpoint = found.organization_id, found.endpoint_id
     organization_id, keys = keys_in(tx, actor, org, endpoint)
     choices = [each for each in keys if each.revoked_at_ms is None or each.id == key]
-    return organization_id, choose(choices, key, "key", "by id or name")
+    return organization_id, choose(choices, key, "key")
 
 
 def keys_in(
@@ -92,7 +104,7 @@ def choose_scope(
 
 def find_token(tx: Connection, actor: Actor, token_id: str | None) -> Token | None:
     row = tx.execute(select(tokens).where(tokens.c.id == token_id)).first()
-    return row and get_token(tx, actor, row.organization_id, row.id)
+    return None if row is None else get_token(tx, actor, row.organization_id, row.id)
 
 
 def names_in(tx: Connection, actor: Actor, organization_id: str) -> dict[str | None, str]:

@@ -4,31 +4,22 @@ from collections.abc import Callable
 from typing import Any
 
 import click
-import msgspec
 from msgspec import UNSET
 from sqlalchemy import Connection
 
 from gateway.cli.choices import choose_endpoint, choose_key, keys_in, names_in
 from gateway.cli.init import SHOWN_ONCE
-from gateway.cli.options import (
-    COUNT,
-    checked,
-    clearable_option,
-    endpoint_option,
-    given,
-    org_option,
-)
+from gateway.cli.limits import issue_key, limits_text, limits_with
+from gateway.cli.options import COUNT, clearable_option, endpoint_option, org_option
 from gateway.cli.session import Report, Session, with_session
 from gateway.cli.text import moment, table
 from ledger.accounts.actors import Actor
 from ledger.accounts.names import DEFAULT_NAME
 from ledger.accounts.organizations import begin_change
 from ledger.accounts.tokens import (
-    IssuedToken,
     KeyLimits,
     Token,
     get_token,
-    issue_token,
     limit_key,
     revoke_token,
 )
@@ -68,7 +59,7 @@ async def create(
 ) -> Report:
     """Make a key for an endpoint, and print it once."""
     chosen = await session.read(choose_endpoint, org, endpoint)
-    wanted = _changed(KeyLimits(), limits)
+    wanted = limits_with(KeyLimits(), _changes(limits))
     issued = await session.write(issue_key, chosen.organization_id, chosen.id, name, wanted)
     made = f"Key {issued.name} ({issued.id}) of endpoint {chosen.name}:"
     return Report(issued, [made, issued.secret, SHOWN_ONCE])
@@ -115,51 +106,27 @@ async def limit(
 
     KEY is an id or a name, and may be left out when there is only one.
     """
-    if not any(value not in (UNSET, ()) for value in limits.values()):
+    if not (changes := _changes(limits)):
         raise InvalidError("Give a limit to change, such as --requests-per-minute 600.")
     organization_id, chosen = await session.read(choose_key, org, endpoint, key)
-    limited = await session.write(_change_limits, organization_id, chosen.id, limits)
+    limited = await session.write(_change_limits, organization_id, chosen.id, changes)
     return Report(limited, f"Limits of key {limited.name}: {limits_text(limited.limits)}.")
 
 
-def issue_key(
-    tx: Connection,
-    actor: Actor,
-    organization_id: str,
-    endpoint_id: str,
-    name: str,
-    limits: KeyLimits,
-) -> IssuedToken:
-    issued = issue_token(tx, actor, organization_id, "gateway", name, endpoint_id=endpoint_id)
-    if limits != issued.limits:
-        limit_key(tx, actor, organization_id, issued.id, limits)
-    return msgspec.structs.replace(issued, limits=limits)
-
-
-def limits_text(limits: KeyLimits) -> str:
-    parts = [
-        limits.requests_per_minute and f"{limits.requests_per_minute} requests/min",
-        limits.tokens_per_minute and f"{limits.tokens_per_minute} tokens/min",
-        limits.concurrency and f"{limits.concurrency} at once",
-        limits.models and "only " + " ".join(limits.models),
-    ]
-    return ", ".join(part for part in parts if part) or "none"
-
-
 def _change_limits(
-    tx: Connection, actor: Actor, organization_id: str, key_id: str, options: dict[str, Any]
+    tx: Connection, actor: Actor, organization_id: str, key_id: str, changes: dict[str, object]
 ) -> Token:
     begin_change(tx, actor, organization_id)
     present = get_token(tx, actor, organization_id, key_id).limits
-    return limit_key(tx, actor, organization_id, key_id, _changed(present, options))
+    return limit_key(tx, actor, organization_id, key_id, limits_with(present, changes))
 
 
-def _changed(limits: KeyLimits, options: dict[str, Any]) -> KeyLimits:
+def _changes(options: dict[str, Any]) -> dict[str, object]:
+    """The limits that were given. None clears one."""
     models = options["models"] or UNSET
     if models is not UNSET and {"any", "none"} & set(models):
-        if models != ("any",):
+        if len(models) > 1:
             raise InvalidError("To allow every model, give `--model any` alone.")
         models = None
-    changed = msgspec.structs.replace(limits, **given(**options | {"models": models}))
-    result: KeyLimits = checked(msgspec.to_builtins(changed), KeyLimits)
-    return result
+    given = options | {"models": models}
+    return {name: value for name, value in given.items() if value is not UNSET}

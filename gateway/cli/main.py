@@ -15,10 +15,22 @@ COMMANDS = {
     "worker": ("serve:worker", "Run background work alone, in a fleet."),
     "init": ("init:init", "Set up an empty installation."),
     "status": ("status:status", "Count what the installation holds."),
+    "apply": ("apply:apply", "Set up many tenants from a TOML file."),
+    "org": ("organizations:org", "Organizations: the tenants."),
+    "endpoint": ("endpoints:endpoint", "Endpoints: one for each application."),
+    "binding": ("bindings:binding", "Bindings, and the Google credentials behind them."),
+    "token": ("tokens:token", "Tokens for the admin API."),
     "key": ("keys:key", "Gateway keys and their limits."),
     "skill": ("skills:skill", "Publish and roll back signed skills."),
     "learning": ("learning:learning", "Enrol an endpoint in learning."),
     "budget": ("budgets:budget", "Daily and monthly serving caps."),
+    "resource": ("resources:resource", "Who owns which file, cache or bucket."),
+    "run": ("runs:run", "Receipts of runs."),
+    "usage": ("usage:usage", "Tokens and cost, as a table, JSON or CSV."),
+    "price": ("prices:price", "Prices, and overrides of them."),
+    "ledger": ("ledger:ledger", "Verify the ledger, and reconcile uncertain runs."),
+    "secrets": ("secrets:secrets", "Make and rotate the master and signing keys."),
+    "database": ("database:database", "Move an embedded installation to PostgreSQL."),
 }
 
 

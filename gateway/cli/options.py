@@ -1,12 +1,15 @@
 """The options that several commands share, and the kinds of value that they take."""
 
+import functools
 import os
+import re
 from collections.abc import Callable
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 from msgspec import UNSET
 
 from gateway.settings import Settings, load_settings
@@ -20,7 +23,23 @@ data_dir_option = click.option(
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 org_option = click.option("--org", help="An organization's id or name, if there are several.")
+org_filter_option = click.option("--org", help="Only this organization, given its id or name.")
 endpoint_option = click.option("--endpoint", help="An endpoint's id or name, if there are several.")
+
+
+def funding_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Passes `funding` and `pool`."""
+
+    @click.option("--managed", is_flag=True, help="Calls go out on the operator's credentials.")
+    @click.option("--byok", is_flag=True, help="Calls go out on the organization's own.")
+    @click.option("--pool", help="Which of the operator's pools.  [default: default]")
+    @functools.wraps(command)
+    def run(managed: bool, byok: bool, **options: object) -> None:
+        if managed == byok:
+            raise click.UsageError("Give one of --managed and --byok.")
+        command(funding="managed" if managed else "byok", **options)
+
+    return run
 
 
 def settings_for(data_dir: Path | None) -> Settings:
@@ -51,17 +70,30 @@ def clearable_option(name: str, kind: Parsed, help: str) -> Callable[..., Any]:
     return click.option(name, type=Parsed(f"{kind.name}|none", parse), default=UNSET, help=help)
 
 
-def given(**options: object) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not UNSET}
+def parse_markup(percent: str) -> int:
+    """A markup in basis points."""
+    number = re.fullmatch(r"([+-]?\d{1,5}(?:\.\d{1,2})?) ?%?", percent.strip(), re.ASCII)
+    if number is None or not -100 <= Decimal(number[1]) <= 10_000:
+        raise InvalidError(
+            f"{percent!r} is not a markup. Write a percentage from -100 to 10000, like 12.75."
+        )
+    return int(Decimal(number[1]) * 100)
 
 
-def checked(value: object, kind: Any) -> Any:
-    """Hold a value to the constraints that the API's decoder would."""
+def _parse_count(text: str) -> int:
     try:
-        return msgspec.convert(value, kind, strict=False)
-    except msgspec.ValidationError as error:
-        raise InvalidError(f"{str(error).replace('$.', '')}.") from None
+        return int(text)
+    except ValueError:
+        raise InvalidError(f"{text!r} is not a whole number.") from None
 
 
+def _parse_day(text: str) -> date:
+    try:
+        return date.fromisoformat(text.strip())
+    except ValueError:
+        raise InvalidError(f"{text!r} is not a day. Write it like 2026-01-31.") from None
+
+
+DAY = Parsed("yyyy-mm-dd", _parse_day)
 USD = Parsed("usd", parse_usd)
-COUNT = Parsed("n", lambda text: checked(text, int))
+COUNT = Parsed("n", _parse_count)

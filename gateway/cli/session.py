@@ -24,7 +24,8 @@ class Report(msgspec.Struct, frozen=True):
     """A command's result: what `--json` prints, and what a person reads."""
 
     view: object
-    text: str | Iterable[str]
+    # Lines for a terminal, or bytes to pass on as they are.
+    text: str | Iterable[str] | bytes
     exit_code: int = 0
 
 
@@ -35,17 +36,17 @@ class Session:
         self.settings = installation.settings
         self.keyring = installation.keyring
         self.database = installation.database
-        self._actor = local_operator()
+        self.actor = local_operator()
 
     async def read(
         self, work: Callable[Concatenate[Connection, Actor, P], T], *args: P.args, **kw: P.kwargs
     ) -> T:
-        return await self.database.read(work, self._actor, *args, **kw)
+        return await self.database.read(work, self.actor, *args, **kw)
 
     async def write(
         self, work: Callable[Concatenate[Connection, Actor, P], T], *args: P.args, **kw: P.kwargs
     ) -> T:
-        return await self.database.write(work, self._actor, *args, **kw)
+        return await self.database.write(work, self.actor, *args, **kw)
 
 
 def with_settings(command: Callable[..., Coroutine[Any, Any, Report]]) -> Callable[..., None]:
@@ -58,6 +59,8 @@ def with_settings(command: Callable[..., Coroutine[Any, Any, Report]]) -> Callab
         report = asyncio.run(command(settings_for(data_dir), **options))
         if as_json:
             click.echo(msgspec.json.format(msgspec.json.encode(report.view)))
+        elif isinstance(report.text, bytes):
+            click.echo(report.text, nl=False)
         else:
             lines = [report.text] if isinstance(report.text, str) else report.text
             click.echo("\n".join(map(printable, lines)))

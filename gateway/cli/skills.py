@@ -19,16 +19,15 @@ def skill() -> None:
 
 
 @skill.command()
-@click.argument("file")
+@click.argument("text", metavar="FILE", callback=lambda _ctx, _param, file: read_text(file))
 @org_option
 @endpoint_option
 @with_session
-async def publish(session: Session, file: str, org: str | None, endpoint: str | None) -> Report:
+async def publish(session: Session, text: str, org: str | None, endpoint: str | None) -> Report:
     """Sign the text in FILE, and serve it as the endpoint's skill. `-` is standard input."""
     chosen = await session.read(choose_endpoint, org, endpoint)
-    signer, text = session.keyring.signer(), read_text(file)
     serving = await session.write(
-        publish_skill, signer, chosen.organization_id, chosen.id, text, now_ms()
+        publish_skill, session.keyring.signer(), chosen.organization_id, chosen.id, text, now_ms()
     )
     return Report(serving, f"Endpoint {chosen.name} serves {_called(serving)}.")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from decimal import Decimal
 
 NOTHING = "-"
 
@@ -19,11 +20,15 @@ def moment(at_ms: int | None) -> str | None:
     return datetime.fromtimestamp(at_ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def percent(basis_points: int) -> str:
+    return f"{Decimal(basis_points) / 100}%"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str) -> list[str]:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "") -> list[str]:
     body = list(rows)
     return aligned([[name.upper() for name in header], *body]) if body else [empty]
 

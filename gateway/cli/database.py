@@ -1,0 +1,143 @@
+"""`database`: from the embedded database to PostgreSQL."""
+
+import contextlib
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+from sqlalchemy import Connection, make_url
+
+import gateway.schema  # noqa: F401  (the copy must know every table)
+from gateway.cli.ledger import verification_lines
+from gateway.cli.session import Report, Session, with_session
+from gateway.cli.status import count_writers
+from gateway.cli.text import counted
+from gateway.settings import Settings, read_secret_file
+from learning.evidence.intake import take_runs
+from ledger.database.engine import open_database
+from ledger.database.migrate import migrate
+from ledger.database.transfer import Transfer, transfer_database
+from ledger.errors import ConflictError, InvalidError
+from ledger.journal.drain import Drain
+from ledger.journal.folder import journal_folders, try_lock
+from ledger.runs.verification import Verification, verify_ledger
+
+TARGET_VARIABLE = "DHARMA_TARGET_DATABASE_URL"
+
+
+class Move(Transfer, frozen=True):
+    verification: Verification
+    # What to set before the next start. A secret is named by its file, or left for the operator.
+    variables: dict[str, str]
+
+
+@click.group()
+def database() -> None:
+    """Move an embedded installation to PostgreSQL."""
+
+
+@database.command("move-to-postgres")
+@click.option("--to", metavar="URL", help=f"An empty database.  [default: {TARGET_VARIABLE}]")
+@click.option(
+    "--to-file",
+    type=click.Path(path_type=Path),
+    help="A file that holds the URL, which keeps a password out of the shell's history.",
+)
+@with_session
+async def move_to_postgres(session: Session, to: str | None, to_file: Path | None) -> Report:
+    """Copy everything into an empty PostgreSQL database, and verify the copy.
+
+    Stop the gateway first. The SQLite file stays, so you can go back to it.
+    """
+    settings = session.settings
+    if not settings.embedded:
+        raise ConflictError(
+            "DHARMA_DATABASE_URL already names PostgreSQL. Unset it to move the embedded database."
+        )
+    target = open_database(_target_url(to, to_file))
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(target.close)
+        stack.enter_context(_gateway_stopped(settings))
+        drain = Drain(session.database, settings.journal_dir, take_runs)
+        while journal_folders(settings.journal_dir):
+            _require_no_writer(settings)
+            await drain.step()
+        transfer, verification = await target.write(_copy, session)
+    move = Move(transfer.rows_by_table, verification, _variables(session, to_file))
+    return Report(
+        move,
+        [
+            f"Copied {counted(sum(move.rows_by_table.values()), 'row')}.",
+            *verification_lines(verification),
+            "Set these before the next start, or the gateway will carry on with the SQLite file:",
+            *(f"  {name}={shlex.quote(value)}" for name, value in move.variables.items()),
+        ],
+    )
+
+
+def _target_url(to: str | None, to_file: Path | None) -> str:
+    if to is not None and to_file is not None:
+        raise InvalidError("Give --to or --to-file, not both.")
+    url = read_secret_file(to_file) if to_file else to or os.environ.get(TARGET_VARIABLE, "")
+    if not url.strip().startswith("postgres"):
+        raise InvalidError(
+            "Give a URL like postgresql://user:password@host/name "
+            f"with --to, --to-file or {TARGET_VARIABLE}."
+        )
+    return url.strip()
+
+
+@contextlib.contextmanager
+def _gateway_stopped(settings: Settings) -> Iterator[None]:
+    _require_no_writer(settings)
+    lock = try_lock(settings.data_dir / "drain.lock")
+    if lock is None:
+        raise _running(settings)
+    try:
+        yield
+    finally:
+        os.close(lock)
+
+
+def _require_no_writer(settings: Settings) -> None:
+    if count_writers(settings.journal_dir):
+        raise _running(settings)
+
+
+def _running(settings: Settings) -> ConflictError:
+    return ConflictError(f"A gateway is running on {settings.data_dir}. Stop it first.")
+
+
+def _copy(tx: Connection, session: Session) -> tuple[Transfer, Verification]:
+    """In one transaction, so that a move that fails leaves the target as it was."""
+    settings = session.settings
+    source = settings.database_url and make_url(settings.database_url).database
+    migrate(tx)
+    transfer = transfer_database(tx, Path(source or settings.sqlite_path))
+    verification = verify_ledger(tx, session.actor)
+    if not verification.ok:
+        raise ConflictError(
+            "The copied ledger does not agree with itself, so nothing was moved. "
+            "Run `dharma-gateway ledger verify`."
+        )
+    # A gateway that started meanwhile would be writing to the database left behind.
+    if journal_folders(settings.journal_dir):
+        raise _running(settings)
+    return transfer, verification
+
+
+def _variables(session: Session, to_file: Path | None) -> dict[str, str]:
+    settings, keyring = session.settings, session.keyring
+    variables = {"DHARMA_DATABASE_URL": "<the target's URL>"}
+    if to_file is not None:
+        variables = {"DHARMA_DATABASE_URL_FILE": str(to_file.absolute())}
+    for name, configured, file in (
+        ("DHARMA_MASTER_KEY_FILE", settings.master_key, keyring.master_file),
+        ("DHARMA_SIGNING_KEY_FILE", settings.signing_key, keyring.signing_file),
+        ("DHARMA_TRUSTED_KEYS_FILE", settings.trusted_keys, keyring.trusted_file),
+    ):
+        if configured is None and file.exists():
+            variables[name] = str(file)
+    return variables

@@ -1,0 +1,61 @@
+"""`endpoint`: one for each application."""
+
+import click
+
+from gateway.cli.choices import choose_binding, choose_endpoint, choose_organization
+from gateway.cli.options import endpoint_option, org_option
+from gateway.cli.session import Report, Session, with_session
+from gateway.cli.text import table
+from ledger.accounts.bindings import list_bindings
+from ledger.accounts.endpoints import bind_endpoint, create_endpoint, list_endpoints
+
+
+@click.group()
+def endpoint() -> None:
+    """Endpoints: one for each application, with its own keys, binding and skill."""
+
+
+@endpoint.command()
+@click.argument("name")
+@click.option("--binding", help="A binding's id or name, if there are several.")
+@org_option
+@with_session
+async def create(session: Session, name: str, binding: str | None, org: str | None) -> Report:
+    """Make an endpoint."""
+    owner = await session.read(choose_organization, org)
+    chosen = await session.read(choose_binding, owner.id, binding)
+    made = await session.write(create_endpoint, owner.id, name, chosen.id)
+    return Report(
+        made,
+        f"Endpoint {made.name} uses binding {chosen.name}. "
+        f"Give it a key with `dharma-gateway key create --endpoint {made.id}`.",
+    )
+
+
+@endpoint.command("list")
+@org_option
+@with_session
+async def list_(session: Session, org: str | None) -> Report:
+    """List an organization's endpoints."""
+    owner = await session.read(choose_organization, org)
+    endpoints = await session.read(list_endpoints, owner.id)
+    bindings = {each.id: each for each in await session.read(list_bindings, owner.id)}
+    rows = (
+        (e.id, e.name, bindings[e.binding_id].name, bindings[e.binding_id].funding)
+        for e in endpoints
+    )
+    header = ("id", "name", "binding", "funding")
+    return Report(endpoints, table(header, rows, empty="There are no endpoints."))
+
+
+@endpoint.command()
+@click.option("--binding", required=True, help="The binding's id or name.")
+@org_option
+@endpoint_option
+@with_session
+async def bind(session: Session, binding: str, org: str | None, endpoint: str | None) -> Report:
+    """Send an endpoint's calls out on another binding."""
+    chosen = await session.read(choose_endpoint, org, endpoint)
+    target = await session.read(choose_binding, chosen.organization_id, binding)
+    bound = await session.write(bind_endpoint, chosen.organization_id, chosen.id, target.id)
+    return Report(bound, f"Endpoint {bound.name} uses binding {target.name}.")
