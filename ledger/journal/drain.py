@@ -54,7 +54,10 @@ class Drain:
             await self._retire(folder)
             return False
         self._cursors[folder] = batch.end
-        return not alive or segment_path(folder, start.segment + 1).exists() or batch.full
+        if batch.end == start:
+            return False
+        caught_up = alive and batch.records and not batch.full
+        return not caught_up or segment_path(folder, batch.end.segment + 1).exists()
 
     async def _store(self, journal_id: str, start: Cursor, batch: Batch) -> bool:
         arguments = (journal_id, start, batch, self._sink)
