@@ -35,16 +35,22 @@ def decode_body(body: bytes, kind: type[T]) -> T:
 
 def decode_query(pairs: Sequence[tuple[str, str]], kind: type[T]) -> T:
     """A list is given as `a=1&a=2`, or as `a=1,2`."""
-    lists = {f.encode_name for f in msgspec.structs.fields(kind) if get_origin(f.type) is tuple}
+    declared = msgspec.structs.fields(kind)
+    lists = {field.encode_name for field in declared if get_origin(field.type) is tuple}
     fields: dict[str, Any] = {}
     for name, value in pairs:
         if name in lists:
-            fields.setdefault(name, []).extend(filter(None, value.split(",")))
+            fields.setdefault(name, []).extend(value.split(","))
         elif name in fields:
             raise InvalidError(f"The query gives `{_shown(name)}` more than once.")
         else:
             fields[name] = value
-    return _convert(fields, kind, "query", strict=False)
+    query = _convert(fields, kind, "query", strict=False)
+    for field in declared:
+        # msgspec reads the text "null" as None, which would silently drop a filter.
+        if field.encode_name in fields and getattr(query, field.name) is None:
+            raise InvalidError(f"Give `{field.encode_name}` a value, or leave it out.")
+    return query
 
 
 def without_bom(text: str) -> str:

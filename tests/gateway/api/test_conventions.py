@@ -93,9 +93,10 @@ async def test_a_bad_query_gets_an_error_that_names_the_parameter(admin):
         ("limit=many", "`$.limit`"),
         ("limit=1&limit=2", "`limit` more than once"),
         ("limt=1", "`limt`"),
+        ("olderThanHours=null", "`olderThanHours`"),
         ("cursor=%00", "NUL character at `$.cursor`"),
     ]:
-        assert cause in (await admin.refused(400, "GET", f"/runs?{query}"))["message"]
+        assert cause in (await admin.refused(400, "GET", f"/uncertain-runs?{query}"))["message"]
 
 
 async def test_an_id_that_no_database_could_store_is_not_found(root, admin):
