@@ -171,7 +171,7 @@ def _load(tx: Connection, endpoint_id: str) -> list[StoredSkill]:
 
 def checked_text(text: str) -> str:
     # The same skill has the same hash, whichever editor saved it.
-    text = text.replace("\r\n", "\n").strip()
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").strip()
     if not text:
         raise InvalidError("The skill is empty. To serve no skill, roll back to revision 0.")
     if "\0" in text:

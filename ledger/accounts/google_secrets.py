@@ -51,7 +51,7 @@ def read_secret(
     text: str, kind: Kind | None = None, project: str | None = None, location: str | None = None
 ) -> GoogleSecret:
     """With no `kind`, JSON is a service account and anything else a Developer API key."""
-    text = text.strip()
+    text = text.removeprefix("\ufeff").strip()
     if len(text) > MAX_SECRET_LENGTH:
         raise InvalidError(f"A credential is at most {MAX_SECRET_LENGTH} characters.")
     kind = kind or ("vertex_service_account" if text.startswith("{") else "developer_key")

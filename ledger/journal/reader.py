@@ -19,7 +19,7 @@ BATCH_BYTES = 4 * 1024 * 1024
 class Batch(msgspec.Struct, frozen=True):
     records: list[Record]
     end: Cursor
-    # Whether it stopped for its size, and not for want of records.
+    # Whether another record follows it.
     full: bool = False
 
 
@@ -33,7 +33,9 @@ def read_batch(folder: Path, start: Cursor, *, writer_alive: bool) -> Batch:
     with path.open("rb") as segment:
         records, length = _read_at(segment, position)
         if records:
-            return Batch(records, Cursor(number, position + length), length > BATCH_BYTES // 2)
+            segment.seek(position + length)
+            more = frame_size(segment.read(HEADER.size)) is not None
+            return Batch(records, Cursor(number, position + length), more)
         # What is not a frame in a segment still being written is a frame not yet finished.
         if writer_alive and len(numbers) == 1:
             return Batch([], start)
