@@ -99,7 +99,7 @@ class FleetLimiter:
             key_ids = list(islice(self._queued, MAX_ASKS_AT_ONCE))
             leases = [self._queued.pop(key_id) for key_id in key_ids]
             grants = await self._ask(leases) if self._link.is_up else None
-            if grants is None:
+            if grants is None or not self._link.is_up:
                 for lease in leases:
                     lease.fall_back()
             else:

@@ -37,20 +37,25 @@ end
 
 local function load(key, ask)
   local stored = redis.call('GET', key)
-  local state = stored and cjson.decode(stored)
-    or {at_ms = now_ms, requests = {spent = 0}, tokens = {spent = 0}, holders = {}}
+  local state = stored and cjson.decode(stored) or {
+    at_ms = now_ms,
+    requests = {limit = ask.requests_per_minute, spent = 0},
+    tokens = {limit = ask.tokens_per_minute, spent = 0},
+    concurrency = ask.concurrency,
+    holders = {},
+  }
   local elapsed_ms = math.max(0, now_ms - state.at_ms)
   state.at_ms = now_ms
   refill(state.requests, elapsed_ms)
   refill(state.tokens, elapsed_ms)
   spend(state.requests, -ask.unused_requests)
+  spend(state.tokens, -ask.unused_tokens)
   -- A process with no new call may not have heard that the limits changed.
-  if #ask.calls > 0 or not stored then
+  if #ask.calls > 0 then
     set_limit(state.requests, ask.requests_per_minute)
     set_limit(state.tokens, ask.tokens_per_minute)
     state.concurrency = ask.concurrency
   end
-  spend(state.tokens, -ask.unused_tokens)
   return state
 end
 

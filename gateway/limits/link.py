@@ -75,11 +75,12 @@ def _client(url: str) -> Redis:
     try:
         parts = urlsplit(url)
         # The client would take a missing host for this one, and a misspelt database for 0.
-        if parts.scheme == "unix" or (parts.hostname and re.fullmatch(r"/?\d*", parts.path)):
+        names_a_host = parts.hostname and re.fullmatch(r"/?\d*", parts.path)
+        if names_a_host or (parts.scheme == "unix" and parts.path):
             # No retry: a script that ran twice would charge twice.
             client: Redis = Redis.from_url(url, retry=Retry(NoBackoff(), 0))
             # This opens no socket, and finds an unknown option now instead of during a call.
-            client.connection_pool.make_connection()
+            client.connection_pool.make_connection()  # type: ignore[no-untyped-call]
             return client
     except (ValueError, TypeError, RedisError):
         pass
