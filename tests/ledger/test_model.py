@@ -12,6 +12,7 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
     precondition,
     rule,
@@ -55,6 +56,15 @@ class Ledger(RuleBasedStateMachine):
 
     def teardown(self):
         self.writer.close()
+
+    @initialize(given_up=st.booleans())
+    def start_mid_traffic(self, given_up):
+        """The hard cases need open runs that the ledger has seen, which chance seldom gives."""
+        for days_ago in range(4):
+            self.dispatch(days_ago, "a")
+        self.drain(rotating=False)
+        if given_up:
+            self.fall_silent()
 
     @rule(days_ago=st.integers(0, 3), model=st.sampled_from("ab"))
     def dispatch(self, days_ago, model):
@@ -148,7 +158,7 @@ def test_the_ledger_always_verifies_and_equals_the_model(settings, first, tmp_pa
         try:
             run_state_machine_as_test(
                 lambda: Ledger(Books(database, first, next(roots)), runner.run),
-                settings=hypothesis.settings(max_examples=15, stateful_step_count=40),
+                settings=hypothesis.settings(max_examples=30, stateful_step_count=20),
             )
         finally:
             runner.run(database.close())
