@@ -18,6 +18,10 @@ from ledger.database.migrate import is_current, migrate
 from ledger.errors import SetupError
 
 
+class NotSetUpError(SetupError):
+    """Nobody has run `init` yet."""
+
+
 class Installation(msgspec.Struct, frozen=True):
     settings: Settings
     keyring: Keyring
@@ -78,10 +82,10 @@ def _check(tx: Connection, installation: Installation) -> None:
     load_cipher(tx, installation.keyring.master_keys(), None)
 
 
-def _not_set_up(settings: Settings) -> SetupError:
+def _not_set_up(settings: Settings) -> NotSetUpError:
     if not settings.embedded:
-        return SetupError("The database has not been set up. Run `dharma-gateway init`.")
-    return SetupError(
+        return NotSetUpError("The database has not been set up. Run `dharma-gateway init`.")
+    return NotSetUpError(
         f"There is no installation in {settings.data_dir}. "
         "Run `dharma-gateway init`, or set DHARMA_DATA_DIR."
     )

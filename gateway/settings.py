@@ -44,7 +44,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, rename=_variable):
 
     log_runs: bool = True
     journal_limit_mb: _Positive = 4096
-    body_memory_mb: Annotated[int, Meta(ge=8)] = 256
+    body_memory_mb: Annotated[int, Meta(ge=8)] = 512
     max_open_calls: _Positive = 20_000
     stall_seconds: _Positive = 10
     slow_reader_seconds: _Positive = 60

@@ -57,6 +57,10 @@ class JournalWriter:
         self._survey()
 
     @property
+    def has_room(self) -> bool:
+        return self._room_bytes > FINAL_RECORD_BYTES and self._disk_free_bytes > 2 * GROWTH_BYTES
+
+    @property
     def has_room_for_content(self) -> bool:
         return self._content_room_bytes > 0
 
@@ -155,9 +159,10 @@ class JournalWriter:
         """The limit is on all the host's journals together, dead writers' too."""
         self.backlog_bytes = backlog_bytes(self._root)
         self._room_bytes = self._limit_bytes - self.backlog_bytes
+        self._disk_free_bytes = shutil.disk_usage(self._root).free
         self._content_room_bytes = min(
             int(self._limit_bytes * CONTENT_SHARE_OF_LIMIT) - self.backlog_bytes,
-            shutil.disk_usage(self._root).free - CONTENT_DISK_MARGIN_BYTES,
+            self._disk_free_bytes - CONTENT_DISK_MARGIN_BYTES,
         )
         self._surveyed_at = time.monotonic()
 

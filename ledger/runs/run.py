@@ -68,8 +68,14 @@ class Run(msgspec.Struct, array_like=True, gc=False):
     response_id: str | None = None
     finish_reason: str | None = None
     settled_microusd: int = 0
-    # The sum of the reservations of its uncertain attempts.
     uncertain_microusd: int = 0
+
+    def reserved_for_uncertain_attempts(self) -> int:
+        total = 0
+        for attempt in self.attempts:
+            if attempt.outcome == "uncertain":
+                total += attempt.reserved_microusd
+        return total
 
     @property
     def answered(self) -> bool:

@@ -1,0 +1,67 @@
+"""What `serve` prints as it starts: the address, the keys, and a call that works when pasted."""
+
+import os
+import shlex
+import shutil
+import sys
+
+import msgspec
+
+from gateway.keyring import write_private
+from gateway.settings import Settings
+from ledger.accounts.onboarding import NewInstallation
+
+_FIND_KEY = "grep -Eo 'dharma_key_[0-9a-f]{48}'"
+_SNIPPET = """\
+  curl {url}/v1beta/models/gemini-3.8-flash:generateContent \\
+    -H "x-goog-api-key: {key}" \\
+    -H "content-type: application/json" \\
+    -d '{{"contents": [{{"role": "user", "parts": [{{"text": "Hello"}}]}}]}}'"""
+
+
+def welcome(
+    settings: Settings, base_url: str, first: NewInstallation | None, notes: list[str]
+) -> str:
+    keys, key = _keys(settings, first)
+    return "\n\n".join(
+        [
+            f"Dharma Gateway is serving.\n  Base URL: {base_url}\n  Data:     {settings.data_dir}",
+            *notes,
+            keys,
+            "Try it:",
+            _SNIPPET.format(url=base_url, key=key),
+            "For Google's SDKs, set GOOGLE_GEMINI_BASE_URL and use the gateway key as the API key.\n",
+        ]
+    )
+
+
+def _keys(settings: Settings, first: NewInstallation | None) -> tuple[str, str]:
+    """What to say of the keys, and shell text that gives a gateway key."""
+    file = settings.data_dir / "first-keys.json"
+    if first is not None and sys.stdout.isatty():
+        shown = (
+            "These are shown once. Only their hashes are stored.\n"
+            f"  Gateway key:    {first.gateway_key}\n"
+            f"  Admin token:    {first.admin_token}\n"
+            f"  Operator token: {first.operator_token}\n"
+            f"  Organization:   {first.organization_id}"
+        )
+        return shown, first.gateway_key
+    # With no terminal, this output is somebody's log.
+    if first is not None:
+        write_private(file, msgspec.json.format(msgspec.json.encode(first)).decode(), replace=True)
+    if file.exists():
+        where = f"The first keys are in {file}\nDelete that file when they are safe elsewhere."
+        return where, f"$({_FIND_KEY} {shlex.quote(str(file))})"
+    create = f"{_command()} key create --data-dir {shlex.quote(str(settings.data_dir))}"
+    return (
+        "Use a gateway key that you have. This call makes a new one.",
+        f"$({create} | {_FIND_KEY})",
+    )
+
+
+def _command() -> str:
+    beside_python = shutil.which("dharma-gateway", path=os.path.dirname(sys.executable))  # noqa: PTH120
+    if beside_python == shutil.which("dharma-gateway"):
+        return "dharma-gateway"
+    return shlex.quote(beside_python or "dharma-gateway")

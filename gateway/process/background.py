@@ -1,0 +1,102 @@
+"""The background process: draining this host's journals, and the installation's upkeep."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Iterator
+
+from gateway.installation import Installation, open_installation
+from gateway.process.chores import Chore, doing
+from gateway.settings import Settings
+from learning.evidence.intake import take_runs
+from learning.skills.publishing import renew_skills
+from ledger.clock import day_of, now_ms
+from ledger.journal.drain import Drain
+from ledger.journal.folder import try_lock
+from ledger.journal.intake import give_up_journals
+from ledger.replies.store import expire_replies
+from ledger.runs.folding import fold_old_runs
+from ledger.runs.reconciliation import apply_standing_rule
+
+logger = logging.getLogger(__name__)
+
+DRAIN_SECONDS = 0.1
+UPKEEP_SECONDS = 60
+_LOOKOUT_SECONDS = 1
+
+
+async def work(settings: Settings, stopping: asyncio.Event, *, drains: bool) -> None:
+    """Any number of processes can do the upkeep. A host's journals have one drain at a time."""
+    async with open_installation(settings) as installation, doing(*_upkeep(installation)):
+        while drains and not stopping.is_set():
+            with _drain_of(installation) as drain:
+                if drain is not None:
+                    async with doing(Chore("drain", DRAIN_SECONDS, drain.step)):
+                        await stopping.wait()
+                    return
+            await asyncio.sleep(DRAIN_SECONDS)
+        await stopping.wait()
+
+
+async def drain_all(settings: Settings) -> None:
+    """Empty the journals of writers that have stopped, unless another process is seeing to it."""
+    async with open_installation(settings) as installation:
+        with _drain_of(installation) as drain:
+            while drain is not None and await drain.step():
+                pass
+
+
+@contextlib.contextmanager
+def _drain_of(installation: Installation) -> Iterator[Drain | None]:
+    lock = try_lock(installation.settings.data_dir / "drain.lock")
+    if lock is None:
+        yield None
+        return
+    try:
+        yield Drain(installation.database, installation.settings.journal_dir, take_runs)
+    finally:
+        os.close(lock)
+
+
+def _upkeep(installation: Installation) -> list[Chore]:
+    write, settings = installation.database.write, installation.settings
+
+    async def renew() -> None:
+        await write(renew_skills, installation.keyring.signer(), now_ms())
+
+    async def fold() -> int:
+        return await write(fold_old_runs, day_of(now_ms()) - settings.run_retention_days)
+
+    return [
+        Chore("skill renewal", UPKEEP_SECONDS, renew),
+        Chore("reply expiry", UPKEEP_SECONDS, lambda: write(expire_replies, now_ms())),
+        Chore("standing rule", UPKEEP_SECONDS, lambda: write(apply_standing_rule, now_ms())),
+        Chore("run folding", UPKEEP_SECONDS, fold),
+        Chore("lost journals", _LOOKOUT_SECONDS, _Lookout(installation).step),
+    ]
+
+
+class _Lookout:
+    """Gives up on journals whose hosts have gone silent.
+
+    While the database is down every host is silent, so only silence that we were there to hear
+    counts.
+    """
+
+    def __init__(self, installation: Installation) -> None:
+        self._database = installation.database
+        self._patience_seconds = installation.settings.lost_after_seconds
+        self._listening_since: float | None = None
+
+    async def step(self) -> None:
+        since, self._listening_since = self._listening_since or time.monotonic(), None
+        asked_at = time.monotonic()
+        heard_enough = asked_at - since > self._patience_seconds
+        unseen_since_ms = now_ms() - self._patience_seconds * 1000 if heard_enough else 0
+        for journal_id in await self._database.write(give_up_journals, unseen_since_ms):
+            message = "A journal is lost. What it may have spent is now uncertain."
+            logger.error(message, extra={"journalId": journal_id})
+        if time.monotonic() - asked_at < self._patience_seconds / 2:
+            self._listening_since = since

@@ -1,0 +1,49 @@
+"""What every child of the supervisor does: log, run until told to stop, and never outlive it."""
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Awaitable, Callable
+
+import uvloop
+
+from gateway.process.logs import Log
+from ledger.errors import LedgerError
+
+logger = logging.getLogger(__name__)
+
+Main = Callable[[Log, asyncio.Event], Awaitable[None]]
+
+_WATCH_SECONDS = 0.2
+
+
+def run_until_stopped(main: Main, supervisor_pid: int | None = None) -> None:
+    """Run `main`, which gets an event that is set on SIGTERM. Exit with 1 if it fails."""
+    with Log() as log:
+        try:
+            uvloop.run(_run(main, log, supervisor_pid))
+        except LedgerError as error:
+            logger.error(str(error))
+            raise SystemExit(1) from None
+        except Exception:
+            logger.exception("The process failed.")
+            raise SystemExit(1) from None
+
+
+async def _run(main: Main, log: Log, supervisor_pid: int | None) -> None:
+    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_signal_handler(signal.SIGTERM, stopping.set)
+    # Ctrl-C reaches the whole process group, and the supervisor decides the order of stopping.
+    loop.add_signal_handler(signal.SIGINT, stopping.set if supervisor_pid is None else lambda: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+    def watch_supervisor() -> None:
+        if os.getppid() == supervisor_pid:
+            loop.call_later(_WATCH_SECONDS, watch_supervisor)
+        else:
+            stopping.set()
+
+    if supervisor_pid is not None:
+        watch_supervisor()
+    await main(log, stopping)

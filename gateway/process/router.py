@@ -1,0 +1,55 @@
+"""The front door: which part of the gateway answers a path, and on which port."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from gateway.proxy.downstream import Downstream, Receive, Scope, Send
+from gateway.proxy.ingress import Ingress
+from gateway.proxy.refusal import JSON_CONTENT, RefusalError, Reply
+
+_ADMIN_PREFIXES = ("/api/", "/openapi.json")
+
+
+class Router:
+    """Model calls go straight to the ingress: Litestar's routing would add half to their cost."""
+
+    def __init__(
+        self,
+        ingress: Ingress,
+        api: Callable[[Any, Any, Any], Awaitable[None]],
+        metrics: Callable[[], Awaitable[bytes]],
+        unready_reason: Callable[[], str | None],
+        admin_port: int | None,
+    ) -> None:
+        self._ingress = ingress
+        self._api = api
+        self._metrics = metrics
+        self._unready_reason = unready_reason
+        self._admin_port = admin_port
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path: str = scope["path"]
+        on_admin_port = self._admin_port is not None and scope["server"][1] == self._admin_port
+        if path.startswith("/v1") and not on_admin_port:
+            await self._ingress.serve(Downstream(scope, receive, send))
+            return
+        administers = on_admin_port or self._admin_port is None
+        if administers and path.startswith(_ADMIN_PREFIXES):
+            await self._api(scope, receive, send)
+            return
+        downstream = Downstream(scope, receive, send)
+        if path in ("/healthz", "/readyz"):
+            await downstream.finish(self._probe(path))
+        elif administers and path == "/metrics":
+            headers = [(b"content-type", CONTENT_TYPE_PLAIN_0_0_4.encode())]
+            await downstream.finish(Reply(200, headers, await self._metrics()))
+        else:
+            message = "The gateway does not serve this path on this port."
+            await downstream.finish(RefusalError(404, "ROUTE_NOT_SERVED", message).reply)
+
+    def _probe(self, path: str) -> Reply:
+        if path == "/readyz" and (reason := self._unready_reason()):
+            return RefusalError(503, "NOT_READY", reason).reply
+        return Reply(200, [JSON_CONTENT], b'{"status":"ok"}')

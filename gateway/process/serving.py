@@ -1,0 +1,155 @@
+"""A serving process: its parts, their chores, and the HTTP server."""
+
+import asyncio
+import contextlib
+import gc
+import socket
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+import msgspec
+import uvicorn
+
+from gateway import __version__
+from gateway.api.app import create_api
+from gateway.installation import Installation, open_installation
+from gateway.limits.shared import SharedLimits
+from gateway.process.chores import Chore, doing
+from gateway.process.connection import connection_class
+from gateway.process.logs import Log
+from gateway.process.metrics import Board
+from gateway.process.monitor import CallMonitor
+from gateway.process.router import Router
+from gateway.proxy.allowance import Allowance
+from gateway.proxy.call import Gateway
+from gateway.proxy.gemini import GeminiDialect
+from gateway.proxy.ingress import Ingress
+from gateway.proxy.snapshot_keeper import POLL_SECONDS, SnapshotKeeper
+from gateway.settings import Settings
+from gateway.upstream.client import UpstreamClient
+from ledger.budgets.purse import Purse
+from ledger.clock import now_ms
+from ledger.errors import LedgerError
+from ledger.journal.writer import SYNC_SECONDS, JournalWriter
+
+MEGABYTE = 1024 * 1024
+BACKLOG = 16_384
+# Longer than load balancers keep an idle connection, so that it is never we who close it.
+KEEP_ALIVE_SECONDS = 620
+
+
+class Post(msgspec.Struct, frozen=True):
+    """Where one serving process stands among the others."""
+
+    sockets: list[socket.socket]
+    admin_port: int | None
+    worker: int
+    # Where they leave their counts for each other.
+    board_folder: Path
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The process has handlers of its own."""
+        yield
+
+
+async def serve(settings: Settings, post: Post, log: Log, stopping: asyncio.Event) -> None:
+    """Serve until `stopping`, then finish the calls that are under way."""
+    async with open_installation(settings) as installation, open_gateway(installation) as gateway:
+        monitor = CallMonitor(log if settings.log_runs else None)
+        ingress = Ingress(gateway, monitor)
+        board = Board(post.board_folder, post.worker)
+
+        def counts() -> bytes:
+            monitor.counts.open_calls = ingress.open_calls
+            monitor.counts.snapshot_age_seconds = gateway.keeper.age_seconds
+            return msgspec.msgpack.encode(monitor.counts)
+
+        async def refresh() -> None:
+            # The change is committed, and the next poll will bring it if this one cannot.
+            with contextlib.suppress(LedgerError):
+                await gateway.keeper.refresh()
+
+        router = Router(
+            ingress,
+            create_api(installation, refresh),
+            lambda: asyncio.to_thread(board.render, counts(), settings.journal_dir),
+            lambda: None if gateway.journal.has_room else "The journal is full.",
+            post.admin_port,
+        )
+        # What start-up made lives for good, and a call leaves few cycles to collect.
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
+        async with doing(
+            Chore("claims", 1, ingress.release_claims),
+            Chore("metrics", 1, lambda: asyncio.to_thread(board.post, counts())),
+        ):
+            await _run_server(settings, router, post.sockets, stopping)
+
+
+@contextlib.asynccontextmanager
+async def open_gateway(installation: Installation) -> AsyncIterator[Gateway]:
+    """All that a call needs, kept in order for as long as the block lasts."""
+    settings, database = installation.settings, installation.database
+    keeper = SnapshotKeeper(installation)
+    await keeper.refresh()
+    async with contextlib.AsyncExitStack() as stack:
+        journal = JournalWriter(settings.journal_dir, settings.journal_limit_mb * MEGABYTE)
+        stack.callback(journal.close)
+        purse = Purse(database, journal.id, now_ms)
+        stack.push_async_callback(purse.close)
+        limits = SharedLimits(settings.redis_url, journal.id)
+        stack.push_async_callback(limits.close)
+        client = UpstreamClient(f"dharma-gateway/{__version__}", settings.ca_file)
+        stack.push_async_callback(client.close)
+        await stack.enter_async_context(
+            doing(
+                Chore("snapshot", POLL_SECONDS, keeper.refresh),
+                Chore("journal", SYNC_SECONDS, journal.sync),
+                Chore("budgets", POLL_SECONDS, purse.tend),
+                Chore("limits", POLL_SECONDS, limits.tend),
+            )
+        )
+        yield Gateway(
+            settings=settings,
+            database=database,
+            keeper=keeper,
+            journal=journal,
+            purse=purse,
+            limits=limits,
+            client=client,
+            dialects=(GeminiDialect(),),
+            request_memory=Allowance(settings.body_memory_mb * MEGABYTE),
+            reply_memory=Allowance(settings.body_memory_mb * MEGABYTE),
+        )
+
+
+async def _run_server(
+    settings: Settings, router: Router, sockets: list[socket.socket], stopping: asyncio.Event
+) -> None:
+    server = _Server(
+        uvicorn.Config(
+            router,
+            http=connection_class(settings),
+            ws="none",
+            interface="asgi3",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=BACKLOG,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=settings.shutdown_seconds,
+        )
+    )
+    stop = asyncio.create_task(stopping.wait())
+    stop.add_done_callback(lambda _: setattr(server, "should_exit", True))
+    try:
+        await server.serve(sockets)
+    finally:
+        stop.cancel()
+    # Calls that outlasted the grace have been cancelled, and must settle before the journal closes.
+    await asyncio.gather(*server.server_state.tasks, return_exceptions=True)

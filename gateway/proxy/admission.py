@@ -1,0 +1,218 @@
+"""The phases that decide whether a call may go on: authenticate, admit and limit."""
+
+import asyncio
+import re
+from urllib.parse import parse_qs
+
+import msgspec
+
+from gateway.limits.limiter import LimitReachedError
+from gateway.proxy.call import Call, Gateway
+from gateway.proxy.downstream import Downstream
+from gateway.proxy.refusal import RefusalError, unavailable
+from gateway.proxy.snapshot import Pool
+from gateway.upstream.credential import Credential
+from ledger.accounts.google_secrets import API_KEY, GoogleSecret
+from ledger.accounts.resources import first_unowned
+from ledger.accounts.tokens import PREFIXES, digest_of
+from ledger.errors import UnavailableError
+from ledger.prices.cost import estimated_usage
+from wire.request import BodyError
+from wire.routes import Route
+
+DEFAULT_DEADLINE_SECONDS = 600
+MAX_DEADLINE_SECONDS = 3600
+MAX_SESSION_ID_BYTES = 256
+MAX_REFERENCES = 5_000
+# A larger body is parsed in a thread, which lets other calls run between its steps.
+_INLINE_PARSE_BYTES = 2 * 1024 * 1024
+
+_FORWARDED_HEADERS = frozenset(
+    {
+        b"user-agent",
+        b"x-goog-api-client",
+        b"x-server-timeout",
+        b"x-vertex-ai-llm-request-type",
+        b"x-vertex-ai-llm-shared-request-type",
+    }
+)
+_SECONDS = re.compile(rb"[0-9]{1,9}(?:\.[0-9]{1,9})?")
+_KEY_PREFIX = PREFIXES["gateway"].encode()
+_NO_POOL = Pool()
+
+
+async def authenticate(gateway: Gateway, call: Call) -> None:
+    key = _presented_key(call.downstream)
+    if not key:
+        message = "Send a gateway key as x-goog-api-key, as ?key= or as a Bearer token."
+        raise RefusalError(401, "API_KEY_MISSING", message)
+    digest, callers = digest_of(key), gateway.keeper.snapshot.callers
+    if digest not in callers and key.startswith(_KEY_PREFIX):
+        await gateway.keeper.catch_up()
+    if (caller := callers.get(digest)) is None:
+        message = (
+            f"API key not valid. Use a live gateway key; it starts with {PREFIXES['gateway']}."
+        )
+        raise RefusalError(401, "API_KEY_INVALID", message)
+    if caller.tenant.suspended:
+        raise RefusalError(403, "ORGANIZATION_SUSPENDED", "This key's organization is suspended.")
+    call.caller = caller
+
+
+async def admit(gateway: Gateway, call: Call) -> None:
+    """Check all that needs no body first, so that a doomed upload is refused at once."""
+    downstream, caller = call.downstream, call.caller
+    route = _find_route(gateway, call)
+    _read_headers(call)
+    shared = _choose_credentials(gateway, call, route)
+
+    call.request_memory = gateway.request_memory.share(caller.tenant.id)
+    data = await downstream.read_body(call.request_memory, gateway.settings.stall_seconds)
+    try:
+        if len(data) <= _INLINE_PARSE_BYTES:
+            request = call.dialect.parse(route, downstream.query, data)
+        else:
+            request = await asyncio.to_thread(call.dialect.parse, route, downstream.query, data)
+    except BodyError as error:
+        raise RefusalError(400, "INVALID_JSON", f"Invalid JSON payload received. {error}") from None
+    if request.demand and "x-vertex-ai-llm-shared-request-type" in call.upstream_headers:
+        priority = call.upstream_headers["x-vertex-ai-llm-shared-request-type"].lower() != "flex"
+        demand = msgspec.structs.replace(
+            request.demand, priority=request.demand.priority or priority
+        )
+        request = msgspec.structs.replace(request, demand=demand)
+    call.request = request
+
+    if request.references:
+        # A resource lives in one project, so its call cannot move to another credential.
+        call.credentials = call.credentials[:1]
+        if shared:
+            await _require_ownership(gateway, call)
+
+
+async def limit(gateway: Gateway, call: Call) -> None:
+    limits, demand = call.caller.limits, call.request.demand
+    if not (limits.requests_per_minute or limits.tokens_per_minute or limits.concurrency):
+        return
+    tokens = estimated_usage(demand).input_tokens if demand and limits.tokens_per_minute else 0
+    try:
+        call.admission = await gateway.limits.limiter.admit(call.caller.key_id, limits, tokens)
+    except LimitReachedError as error:
+        what = error.limit_name.replace("_", " ").replace("concurrency", "calls at once")
+        raise RefusalError(
+            429,
+            "RATE_LIMIT_EXCEEDED",
+            f"This key has reached its limit of {error.limit} {what}.",
+            retry_after_seconds=error.retry_after_seconds,
+            metadata={"limitName": error.limit_name, "limit": str(error.limit)},
+        ) from None
+
+
+def _presented_key(downstream: Downstream) -> bytes | None:
+    if key := downstream.headers.get(b"x-goog-api-key"):
+        return key
+    if keys := parse_qs(downstream.query.decode()).get("key"):
+        return keys[0].encode()
+    scheme, _, token = downstream.headers.get(b"authorization", b"").partition(b" ")
+    return token.strip() if scheme.lower() == b"bearer" else None
+
+
+def _find_route(gateway: Gateway, call: Call) -> Route:
+    for dialect in gateway.dialects:
+        if route := dialect.route(call.downstream.method, call.downstream.path):
+            break
+    else:
+        raise RefusalError(
+            404,
+            "ROUTE_NOT_SERVED",
+            "The gateway does not serve this method and path. It serves generateContent, "
+            "streamGenerateContent, countTokens, embeddings and the model list.",
+        )
+    call.dialect = dialect
+    allowed = call.caller.limits.models
+    if allowed and route.model and not any(_matches(route.model, each) for each in allowed):
+        message = f"This key may not call {route.model}. It may call: {', '.join(allowed)}."
+        raise RefusalError(403, "MODEL_NOT_ALLOWED", message)
+    return route
+
+
+def _matches(model: str, pattern: str) -> bool:
+    return model.startswith(pattern[:-1]) if pattern.endswith("*") else model == pattern
+
+
+def _read_headers(call: Call) -> None:
+    headers = call.downstream.headers
+    call.upstream_headers = {"content-type": "application/json"}
+    for name in _FORWARDED_HEADERS.intersection(headers):
+        if headers[name].isascii():
+            call.upstream_headers[name.decode()] = headers[name].decode()
+
+    seconds: float = DEFAULT_DEADLINE_SECONDS
+    if (asked := headers.get(b"x-server-timeout")) is not None:
+        if not _SECONDS.fullmatch(asked) or not float(asked):
+            raise _bad_header("X-Server-Timeout is a number of seconds above 0.")
+        seconds = min(float(asked), MAX_DEADLINE_SECONDS)
+    call.deadline = call.arrived_at + seconds
+
+    if len(headers.get(b"x-dharma-session-id", b"")) > MAX_SESSION_ID_BYTES:
+        raise _bad_header(f"x-dharma-session-id is at most {MAX_SESSION_ID_BYTES} bytes.")
+    if (role := headers.get(b"x-dharma-evidence-role")) is not None:
+        if role.lower() == b"calibration":
+            message = "The calibration role needs the learning:calibration-ingest scope."
+            raise RefusalError(403, "MISSING_SCOPE", message)
+        if role.lower() != b"synthetic":
+            raise _bad_header("x-dharma-evidence-role is `synthetic` or `calibration`.")
+        call.synthetic = True
+
+
+def _bad_header(message: str) -> RefusalError:
+    return RefusalError(400, "INVALID_HEADER", message)
+
+
+def _choose_credentials(gateway: Gateway, call: Call, route: Route) -> bool:
+    """Say whether other organizations use the same ones."""
+    endpoint = call.caller.endpoint
+    if (own_key := call.downstream.headers.get(b"x-dharma-provider-key")) is not None:
+        key = own_key.decode("latin-1")
+        if not API_KEY.fullmatch(key):
+            raise _bad_header("x-dharma-provider-key must hold a Google API key.")
+        secret = GoogleSecret(
+            "vertex_express_key" if route.backend == "vertex" else "developer_key", key
+        )
+        call.credentials = (Credential("per-call", secret, gateway.settings),)
+        call.funding, call.uses_own_key = "byok", True
+        return False
+    call.funding = endpoint.funding
+    pool = gateway.keeper.snapshot.pools.get(endpoint.pool or "", _NO_POOL)
+    call.credentials = endpoint.credentials if endpoint.pool is None else pool.credentials
+    if not call.credentials:
+        fix = (
+            "Add one with `dharma-gateway binding add`, or send it as x-dharma-provider-key."
+            if endpoint.pool is None
+            else "Set GEMINI_API_KEY and restart the gateway, or run `dharma-gateway binding add`. "
+            "To try it without one, run `dharma-gateway serve --simulate`."
+        )
+        message = f"This endpoint has no Google credential. {fix}"
+        raise RefusalError(400, "NO_CREDENTIAL", message, status="FAILED_PRECONDITION")
+    return pool.shared
+
+
+async def _require_ownership(gateway: Gateway, call: Call) -> None:
+    references = call.request.references
+    if len(references) > MAX_REFERENCES:
+        message = f"A request may refer to {MAX_REFERENCES} files at most."
+        raise RefusalError(400, "TOO_MANY_REFERENCES", message)
+    try:
+        unowned = await gateway.database.read(first_unowned, call.caller.tenant.id, references)
+    except UnavailableError:
+        raise unavailable(
+            "DATABASE_UNAVAILABLE", "Who owns a resource cannot be checked."
+        ) from None
+    if unowned is not None:
+        raise RefusalError(
+            404,
+            "RESOURCE_NOT_OWNED",
+            f"{unowned[:200]} is not on record as your organization's, and this endpoint's Google "
+            "credential is shared. Send the content inline, use a key of your own, or ask the "
+            "operator to run `dharma-gateway resource assign`.",
+        )

@@ -1,0 +1,97 @@
+"""The two objects that every phase gets: the process's parts, and the one call's state."""
+
+import time
+
+import msgspec
+
+from gateway.limits.limiter import Admission
+from gateway.limits.shared import SharedLimits
+from gateway.proxy.allowance import Allowance, Share
+from gateway.proxy.dialect import Dialect, Outbound, Request
+from gateway.proxy.downstream import Downstream
+from gateway.proxy.refusal import Reply
+from gateway.proxy.snapshot import Caller
+from gateway.proxy.snapshot_keeper import SnapshotKeeper
+from gateway.settings import Settings
+from gateway.upstream.client import UpstreamClient, UpstreamReply
+from gateway.upstream.credential import Credential
+from ledger.accounts.bindings import Funding
+from ledger.budgets.purse import Hold, Purse
+from ledger.database.engine import Database
+from ledger.journal.writer import JournalWriter
+from ledger.prices.price import Price
+from ledger.prices.table import PriceTable
+from ledger.runs.run import Run
+from wire.reply import Reading
+from wire.skill import Skill
+
+
+class Gateway(msgspec.Struct, frozen=True, kw_only=True):
+    settings: Settings
+    database: Database
+    keeper: SnapshotKeeper
+    journal: JournalWriter
+    purse: Purse
+    limits: SharedLimits
+    client: UpstreamClient
+    dialects: tuple[Dialect, ...]
+    request_memory: Allowance
+    reply_memory: Allowance
+    # Models that Google has told us take no system instruction.
+    models_without_instructions: set[str] = msgspec.field(default_factory=set)
+
+
+class Call:
+    """Each group of fields is set by the phase named above it. A default means "not yet"."""
+
+    # authenticate
+    caller: Caller
+
+    # admit
+    dialect: Dialect
+    request: Request
+    funding: Funding
+    credentials: tuple[Credential, ...]
+    uses_own_key: bool = False
+    upstream_headers: dict[str, str]
+    # On the monotonic clock.
+    deadline: float
+    synthetic: bool = False
+    request_memory: Share | None = None
+    admission: Admission | None = None
+
+    # claim
+    claimed_run_id: str | None = None
+
+    # pin
+    skill: Skill | None = None
+    outbound: Outbound
+
+    # reserve
+    prices: PriceTable
+    markup_basis_points: int
+    price: Price | None = None
+    reservation_microusd: int = 0
+    hold: Hold | None = None
+
+    # dispatch
+    run: Run | None = None
+    credential: Credential
+    private_words: list[bytes]
+    upstream: UpstreamReply | None = None
+
+    # relay
+    reply_memory: Share | None = None
+    reading: Reading | None = None
+    # All of the reply's body, if it is wanted as evidence or for a repeat and could be kept.
+    answer: bytes | None = None
+    # What is still to be sent: a whole reply, or the last bytes of a stream.
+    reply: Reply | None = None
+
+    def __init__(self, downstream: Downstream) -> None:
+        self.downstream = downstream
+        self.arrived_at = time.monotonic()
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()

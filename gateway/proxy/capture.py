@@ -1,0 +1,39 @@
+"""Whether a call becomes evidence, and sealing it if so."""
+
+from gateway.proxy.call import Call, Gateway
+from gateway.proxy.snapshot_keeper import STALE_SECONDS
+from learning.evidence.exchange import MAX_EXCHANGE_BYTES, Exchange, seal_exchange
+from ledger.runs.run import EvidenceStatus, Run
+
+
+def evidence_status(gateway: Gateway, call: Call) -> EvidenceStatus:
+    """What can be said before the reply. Only `enrolled` can still change."""
+    enrolment, request = call.caller.endpoint.enrolment, call.request
+    if gateway.keeper.age_seconds > STALE_SECONDS:
+        return "status_unavailable"
+    if enrolment is None:
+        return "not_enrolled"
+    if call.synthetic or not request.generates or request.body is None:
+        return "excluded"
+    if enrolment.state == "paused":
+        return "paused"
+    fits = len(request.body.data) <= MAX_EXCHANGE_BYTES and gateway.journal.has_room_for_content
+    return "enrolled" if fits and enrolment.encoded_terms else "evidence_unavailable"
+
+
+def seal_evidence(call: Call, run: Run) -> bytes | None:
+    """None if the reply could not be kept, or makes the whole too large."""
+    body, composition, answer = call.request.body, call.outbound.composition, call.answer
+    if body is None or answer is None or len(body.data) + len(answer) > MAX_EXCHANGE_BYTES:
+        return None
+    session_id = call.downstream.headers.get(b"x-dharma-session-id")
+    status = run.attempts[-1].http_status or 0
+    exchange = Exchange(
+        body.data,
+        composition.span if composition else None,
+        session_id.decode(errors="replace") if session_id else None,
+        status,
+        call.request.framing if status == 200 else "unary",
+        answer,
+    )
+    return seal_exchange(call.caller.tenant.cipher, run.id, exchange)

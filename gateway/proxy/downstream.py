@@ -1,0 +1,107 @@
+"""The client's side of a call: reading its body and writing its reply, over ASGI."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Protocol
+
+from gateway.proxy.allowance import UNCOUNTED_BYTES, Share
+from gateway.proxy.refusal import ClientGoneError, Headers, RefusalError, Reply, unavailable
+from wire.request import MAX_BODY_BYTES
+
+Scope = Mapping[str, Any]
+Receive = Callable[[], Awaitable[Mapping[str, Any]]]
+Send = Callable[[Mapping[str, Any]], Awaitable[None]]
+
+MEMORY_WAIT_SECONDS = 30
+MIN_UPLOAD_BYTES_PER_SECOND = 16 * 1024
+# A large reply goes in pieces, so that a slow reader's stays here, where it is counted.
+_PIECE_BYTES = 256 * 1024
+
+
+class Connection(Protocol):
+    """What ASGI does not tell, or tells only at the price of a task for each request."""
+
+    @property
+    def closed(self) -> bool: ...
+
+    @property
+    def body_arrived(self) -> bool: ...
+
+
+class Downstream:
+    __slots__ = ("_receive", "_send", "connection", "headers", "method", "path", "query", "started")
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.method: str = scope["method"]
+        self.path: str = scope["path"]
+        self.query: bytes = scope["query_string"]
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.connection: Connection = scope["state"]["connection"]
+        self.started = False
+        self._receive = receive
+        self._send = send
+
+    async def read_body(self, memory: Share, stall_seconds: float) -> bytes:
+        if self.headers.get(b"content-encoding", b"identity").lower() != b"identity":
+            raise RefusalError(400, "ENCODED_BODY", "Send the body without a Content-Encoding.")
+        declared = int(self.headers.get(b"content-length", MAX_BODY_BYTES))
+        if declared <= UNCOUNTED_BYTES and self.connection.body_arrived:
+            return (await self._next_piece())[0]
+        if b"content-length" in self.headers:
+            await _make_room(memory, declared)
+        pieces, size, more = [], 0, True
+        # Each byte buys a little time, so a trickle times out as surely as silence does.
+        patience_seconds = 2 * stall_seconds
+        while more:
+            asked_at = time.monotonic()
+            try:
+                async with asyncio.timeout(min(stall_seconds, patience_seconds)):
+                    piece, more = await self._next_piece()
+            except TimeoutError:
+                raise _stalled(size) from None
+            patience_seconds += len(piece) / MIN_UPLOAD_BYTES_PER_SECOND
+            patience_seconds -= time.monotonic() - asked_at
+            pieces.append(piece)
+            size += len(piece)
+            await _make_room(memory, size)
+        return b"".join(pieces)
+
+    async def start(self, status: int, headers: Headers) -> None:
+        self.started = True
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    def write(self, chunk: bytes) -> Awaitable[None]:
+        """Waits while the client is behind, and does nothing once it has gone."""
+        return self._send({"type": "http.response.body", "body": chunk, "more_body": True})
+
+    async def finish(self, reply: Reply) -> None:
+        """Send the whole reply; or, for a stream that has started, its last bytes."""
+        body = reply.body
+        if not self.started:
+            await self.start(reply.status, [*reply.headers, (b"content-length", b"%d" % len(body))])
+        if len(body) > _PIECE_BYTES:
+            for start in range(0, len(body), _PIECE_BYTES):
+                await self.write(body[start : start + _PIECE_BYTES])
+            body = b""
+        await self._send({"type": "http.response.body", "body": body})
+
+    async def _next_piece(self) -> tuple[bytes, bool]:
+        message = await self._receive()
+        if message["type"] != "http.request":
+            raise ClientGoneError
+        return message["body"], message["more_body"]
+
+
+async def _make_room(memory: Share, size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        message = f"Request payload size exceeds the limit: {MAX_BODY_BYTES} bytes."
+        raise RefusalError(413, "BODY_TOO_LARGE", message)
+    if not await memory.grow(size, MEMORY_WAIT_SECONDS):
+        raise unavailable("OVERLOADED", "Too many large requests are under way.")
+
+
+def _stalled(size: int) -> RefusalError:
+    refusal = RefusalError(408, "UPLOAD_STALLED", f"The upload stalled after {size} bytes.")
+    refusal.reply.headers.append((b"connection", b"close"))
+    return refusal

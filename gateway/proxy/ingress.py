@@ -1,0 +1,91 @@
+"""The request path, whole."""
+
+import logging
+from typing import Protocol
+
+from gateway.proxy.admission import admit, authenticate, limit
+from gateway.proxy.call import Call, Gateway
+from gateway.proxy.dispatch import dispatch
+from gateway.proxy.downstream import Downstream
+from gateway.proxy.idempotency import claim, release
+from gateway.proxy.pinning import pin
+from gateway.proxy.refusal import ClientGoneError, RefusalError, unavailable
+from gateway.proxy.relay import relay
+from gateway.proxy.reservation import reserve
+from gateway.proxy.settlement import settle
+from ledger.runs.run import Run
+
+logger = logging.getLogger(__name__)
+
+
+class Monitor(Protocol):
+    def run_ended(self, run: Run) -> None: ...
+
+    def call_refused(self, status: int, reason: str) -> None: ...
+
+
+class Ingress:
+    def __init__(self, gateway: Gateway, monitor: Monitor) -> None:
+        self._gateway = gateway
+        self._monitor = monitor
+        self.open_calls = 0
+        self._unreleased_claims: list[str] = []
+
+    async def serve(self, downstream: Downstream) -> None:
+        call = Call(downstream)
+        self.open_calls += 1
+        try:
+            await self._pass_through_phases(self._gateway, call)
+            if call.run is None and call.claimed_run_id is not None:
+                await self._release_claim(call.claimed_run_id)
+            if call.reply is not None:
+                await downstream.finish(call.reply)
+        finally:
+            self.open_calls -= 1
+            for memory in (call.request_memory, call.reply_memory):
+                if memory is not None:
+                    memory.set(0)
+            if call.upstream is not None:
+                await call.upstream.close()
+
+    async def _pass_through_phases(self, gateway: Gateway, call: Call) -> None:
+        try:
+            if self.open_calls > gateway.settings.max_open_calls:
+                raise unavailable("OVERLOADED", "The gateway has too many calls under way.")
+            await authenticate(gateway, call)
+            await admit(gateway, call)
+            if await claim(gateway, call):
+                await limit(gateway, call)
+                pin(gateway, call)
+                await reserve(gateway, call)
+                await dispatch(gateway, call)
+                await relay(gateway, call)
+        except RefusalError as refusal:
+            self._refuse(call, refusal)
+        except ClientGoneError:
+            pass
+        except Exception:
+            logger.exception("A call failed in the gateway.")
+            self._refuse(
+                call, RefusalError(500, "INTERNAL", "The gateway failed; its log says why.")
+            )
+        finally:
+            settle(gateway, call)
+            if call.run is not None:
+                self._monitor.run_ended(call.run)
+
+    async def release_claims(self) -> None:
+        """Free the keys that could not be freed while the database was unreachable."""
+        while self._unreleased_claims and await release(self._gateway, self._unreleased_claims[0]):
+            del self._unreleased_claims[0]
+
+    def _refuse(self, call: Call, refusal: RefusalError) -> None:
+        # A stream that has begun is left unfinished, so that the client sees it break.
+        if not call.downstream.started:
+            call.reply = refusal.reply
+        if call.run is None:
+            self._monitor.call_refused(refusal.reply.status, refusal.reason)
+
+    async def _release_claim(self, run_id: str) -> None:
+        if self._unreleased_claims or not await release(self._gateway, run_id):
+            self._unreleased_claims.append(run_id)

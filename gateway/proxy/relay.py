@@ -1,0 +1,144 @@
+"""The relay phase: Google's bytes go to the client as they are, and metering reads a copy.
+
+A reply is read to its end even when the client has gone, since Google charges for it all the same.
+"""
+
+from gateway.proxy.allowance import UNCOUNTED_BYTES
+from gateway.proxy.call import Call, Gateway
+from gateway.proxy.idempotency import MAX_KEPT_REPLY_BYTES
+from gateway.proxy.refusal import Headers, RefusalError, Reply
+from gateway.proxy.run_headers import run_headers
+from gateway.upstream.client import TransportError, UpstreamReply
+from learning.evidence.exchange import MAX_EXCHANGE_BYTES
+from ledger.runs.run import Run
+from wire.redaction import StreamRedactor, redact
+
+MAX_REPLY_BYTES = 256 * 1024 * 1024
+MAX_ERROR_BYTES = 1024 * 1024
+# What a large reply is taken to need, until it has been read.
+_USUAL_LARGE_REPLY_BYTES = 4 * 1024 * 1024
+
+_RELAYED_HEADERS = tuple(
+    (name, name.encode())
+    for name in ("content-type", "content-disposition", "retry-after", "x-gemini-service-tier")
+)
+_UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+
+
+async def relay(gateway: Gateway, call: Call) -> None:
+    """Send all but the reply's last bytes, which wait in `call.reply` until the run is recorded."""
+    if call.upstream is None or call.run is None:
+        return
+    call.reply_memory = gateway.reply_memory.share(call.caller.tenant.id)
+    if call.request.framing == "unary":
+        await _read_whole(call, call.run, call.upstream)
+    else:
+        await _relay_stream(call, call.run, call.upstream)
+
+
+async def read_error_reply(call: Call, upstream: UpstreamReply) -> Reply:
+    """Its status has said what it cost, so a body that is cut short changes nothing."""
+    body = b""
+    try:
+        while len(body) < MAX_ERROR_BYTES and (chunk := await upstream.read()) is not None:
+            body += chunk
+    except TransportError:
+        pass
+    call.upstream = None
+    await upstream.close()
+    return Reply(
+        upstream.status, _relayed_headers(call, upstream), redact(body, call.private_words)
+    )
+
+
+def transport_refusal(error: TransportError) -> RefusalError:
+    if error.timed_out:
+        return RefusalError(504, error.reason, "Google did not finish answering in time.")
+    lost = "The connection to Google was lost." if error.sent else "Google could not be reached."
+    return RefusalError(502, error.reason, lost, status="UNAVAILABLE")
+
+
+async def _read_whole(call: Call, run: Run, upstream: UpstreamReply) -> None:
+    assert call.reply_memory is not None
+    chunks, size = [], 0
+    try:
+        while (chunk := await upstream.read()) is not None:
+            chunks.append(chunk)
+            size += len(chunk)
+            if size > MAX_REPLY_BYTES:
+                raise RefusalError(502, "REPLY_TOO_LARGE", "Google's reply is too large to relay.")
+            if size > UNCOUNTED_BYTES and size > call.reply_memory.size:
+                # It has been paid for, so it waits its turn once and is then read regardless.
+                if not call.reply_memory.size:
+                    await call.reply_memory.grow(_USUAL_LARGE_REPLY_BYTES, call.seconds_left / 2)
+                call.reply_memory.set(max(size, call.reply_memory.size))
+    except TransportError as error:
+        run.attempts[-1].reason = error.reason
+        raise transport_refusal(error) from None
+    if call.reply_memory.size:
+        call.reply_memory.set(size)
+    call.answer = redact(b"".join(chunks), call.private_words)
+    call.reading = call.dialect.read_reply(call.answer)
+    call.reply = Reply(200, _relayed_headers(call, upstream), call.answer)
+
+
+async def _relay_stream(call: Call, run: Run, upstream: UpstreamReply) -> None:
+    downstream = call.downstream
+    reader = call.dialect.stream_reader(call.request)
+    redactor = StreamRedactor(call.private_words)
+    copy = _Copy(call, run)
+    headers = [*_relayed_headers(call, upstream), *_UNBUFFERED, *run_headers(run, streaming=True)]
+    await downstream.start(200, headers)
+    code = 503
+    try:
+        while (chunk := await upstream.read()) is not None:
+            chunk = redactor.feed(chunk)
+            reader.feed(chunk)
+            copy.add(chunk)
+            await downstream.write(chunk)
+    except TransportError as error:
+        run.attempts[-1].reason = error.reason
+        code = 504 if error.timed_out else 503
+    tail = redactor.flush()
+    reader.feed(tail)
+    call.reading = reader.finish()
+    # Google's SDKs take a stream that just stops for a success.
+    if not call.reading.complete and call.reading.error is None:
+        tail += reader.closing_error(code, "Google's stream ended before the answer was complete.")
+    copy.add(tail)
+    call.answer = copy.whole()
+    call.reply = Reply(200, headers, tail)
+
+
+class _Copy:
+    """A stream's bytes, kept while somebody wants them and there is room."""
+
+    __slots__ = ("_chunks", "_limit_bytes", "_memory", "_size")
+
+    def __init__(self, call: Call, run: Run) -> None:
+        assert call.reply_memory is not None
+        self._memory = call.reply_memory
+        self._limit_bytes = MAX_KEPT_REPLY_BYTES if call.claimed_run_id else MAX_EXCHANGE_BYTES
+        wanted = call.claimed_run_id or run.evidence_status == "enrolled"
+        self._chunks: list[bytes] | None = [] if wanted else None
+        self._size = 0
+
+    def add(self, chunk: bytes) -> None:
+        if self._chunks is None:
+            return
+        self._chunks.append(chunk)
+        self._size += len(chunk)
+        if self._size > self._limit_bytes or not self._memory.try_grow(self._size):
+            self._chunks = None
+            self._memory.set(0)
+
+    def whole(self) -> bytes | None:
+        return None if self._chunks is None else b"".join(self._chunks)
+
+
+def _relayed_headers(call: Call, upstream: UpstreamReply) -> Headers:
+    return [
+        (encoded, redact(value.encode(), call.private_words))
+        for name, encoded in _RELAYED_HEADERS
+        if (value := upstream.header(name)) is not None
+    ]

@@ -1,0 +1,188 @@
+"""What a request's body says about its cost, and about the resources that it points at."""
+
+import json
+import re
+
+import msgspec
+
+from wire.json_layout import LayoutError, Slot
+from wire.references import is_public, resource_name
+from wire.request import Body
+from wire.usage import Demand
+
+# Field names here have case and underscores folded away, since Google takes two spellings.
+_REFERRING = frozenset(
+    {
+        "apikeysecretversion",
+        "cachedcontent",
+        "datastore",
+        "engine",
+        "filesearchstorenames",
+        "fileuri",
+        "gcsuri",
+        "outputuriprefix",
+        "ragcorpora",
+        "ragcorpus",
+    }
+)
+# What is inside these is the application's own data, and means nothing to Google.
+_FREE_FORM = frozenset(
+    {
+        "args",
+        "functiondeclarations",
+        "labels",
+        "partmetadata",
+        "response",
+        "responsejsonschema",
+        "responseschema",
+    }
+)
+
+# Most bodies are text alone. They have only these fields and none of these traces.
+_PLAIN_FIELDS = frozenset(
+    {
+        *("contents", "labels", "tools", "serviceTier", "service_tier"),
+        *("generationConfig", "generation_config", "safetySettings", "safety_settings"),
+        *("systemInstruction", "system_instruction", "toolConfig", "tool_config"),
+    }
+)
+_TRACES = (b"inlineData", b"inline_data", b"Uri", b"_uri")
+_ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")
+_FUNCTION_TOOLS = frozenset({"functionDeclarations", "function_declarations"})
+
+_NO_REFERENCES: frozenset[str] = frozenset()
+
+
+class _Thinking(msgspec.Struct, frozen=True, gc=False):
+    camel_budget: int = msgspec.field(name="thinkingBudget", default=0)
+    thinking_budget: int = 0
+
+
+_NO_THINKING = _Thinking()
+
+
+class _Config(msgspec.Struct, frozen=True, gc=False):
+    """Both spellings of each field. Where a body has both, the dearer one counts."""
+
+    camel_limit: int | None = msgspec.field(name="maxOutputTokens", default=None)
+    max_output_tokens: int | None = None
+    camel_count: int | None = msgspec.field(name="candidateCount", default=None)
+    candidate_count: int | None = None
+    camel_thinking: _Thinking | None = msgspec.field(name="thinkingConfig", default=None)
+    thinking_config: _Thinking | None = None
+    camel_modalities: list[str] | None = msgspec.field(name="responseModalities", default=None)
+    response_modalities: list[str] | None = None
+
+
+_DEFAULT_CONFIG = _Config()
+# Google's most, for a configuration that we cannot read.
+_DEAREST_CONFIG = _Config(candidate_count=8)
+# Not strict: Google takes "100" and 100.0 for 100.
+_decode_config = msgspec.json.Decoder(_Config, strict=False).decode
+_Tool = dict[str, msgspec.Raw]
+_decode_tools = msgspec.json.Decoder(list[_Tool] | _Tool).decode
+
+
+class _Findings:
+    """What a walk over the whole body turns up."""
+
+    def __init__(self) -> None:
+        self.references: set[str] = set()
+        self.by_reference = self.server_tools = False
+        self.images = self.image_bytes = self.other_media_bytes = 0
+        self.batch_items = 1
+
+    def walk(self, node: object, field: str = "") -> None:
+        if isinstance(node, list):
+            if field in ("requests", "instances"):
+                self.batch_items = max(self.batch_items, len(node))
+            for item in node:
+                self.walk(item, field)
+        elif isinstance(node, tuple):
+            self._walk_object([(key.replace("_", "").lower(), value) for key, value in node], field)
+        elif node and isinstance(node, str) and field in _REFERRING:
+            self.by_reference |= field in ("cachedcontent", "fileuri", "gcsuri")
+            if not is_public(node):
+                self.references.add(resource_name(node))
+
+    def _walk_object(self, pairs: list[tuple[str, object]], field: str) -> None:
+        if field == "inlinedata":
+            self._add_media(pairs)
+        elif field == "tools":
+            self.server_tools |= any(key != "functiondeclarations" for key, _ in pairs)
+        for key, value in pairs:
+            if key not in _FREE_FORM:
+                self.walk(value, key)
+
+    def _add_media(self, pairs: list[tuple[str, object]]) -> None:
+        size = sum(len(value) for key, value in pairs if key == "data" and isinstance(value, str))
+        kinds = [str(value).lower() for key, value in pairs if key == "mimetype"]
+        if kinds and all(kind.startswith("image/") for kind in kinds):
+            self.images += 1
+            self.image_bytes += size
+        elif not kinds or not all(kind.startswith("text/") for kind in kinds):
+            self.other_media_bytes += size
+
+
+_NOTHING = _Findings()
+
+
+def survey(body: Body, *, generates: bool) -> tuple[Demand, frozenset[str]]:
+    """The body's demand, and the names of the project's resources in it."""
+    found = _NOTHING
+    if not _is_plain(body):
+        found = _Findings()
+        # Pairs, so that a repeated field cannot hide a value from us and show it to Google.
+        found.walk(json.loads(body.text, object_pairs_hook=tuple, parse_int=float))
+    config, priority = _read_settings(body)
+    limits = (config.camel_limit or 0, config.max_output_tokens or 0)
+    thinking = config.camel_thinking or config.thinking_config or _NO_THINKING
+    modalities = config.camel_modalities or config.response_modalities
+    demand = Demand(
+        text_bytes=len(body.data) - found.image_bytes - found.other_media_bytes,
+        inline_images=found.images,
+        other_media_bytes=found.other_media_bytes,
+        by_reference=found.by_reference,
+        generates=generates,
+        max_output_tokens=max(limits) or None,
+        thinking_budget=max(thinking.camel_budget, thinking.thinking_budget),
+        candidate_count=max(config.camel_count or 1, config.candidate_count or 1),
+        server_tools=found.server_tools,
+        media_output=modalities is not None and any(m.upper() != "TEXT" for m in modalities),
+        priority=priority,
+        batch_items=found.batch_items,
+    )
+    return demand, frozenset(found.references) if found.references else _NO_REFERENCES
+
+
+def _is_plain(body: Body) -> bool:
+    text, fields = body.text, body.fields
+    if fields is None or not _PLAIN_FIELDS.issuperset(fields):
+        return False
+    for trace in _TRACES:
+        if trace in text:
+            return False
+    if b"\\" in text and _ESCAPED_LETTER.search(text):
+        return False
+    return "tools" not in fields or _only_functions(text, fields["tools"])
+
+
+def _only_functions(text: bytes, slot: Slot) -> bool:
+    try:
+        tools = _decode_tools(text[slot.start : slot.end])
+    except msgspec.DecodeError:
+        return False
+    return all(map(_FUNCTION_TOOLS.issuperset, tools if isinstance(tools, list) else [tools]))
+
+
+def _read_settings(body: Body) -> tuple[_Config, bool]:
+    """The generation configuration, and whether the call may be served at the priority tier."""
+    try:
+        slot = body.find("generationConfig", "generation_config")
+        config = _decode_config(body.text[slot.start : slot.end]) if slot else _DEFAULT_CONFIG
+        tier = body.find("serviceTier", "service_tier")
+    except (LayoutError, msgspec.DecodeError):
+        return _DEAREST_CONFIG, True
+    if tier is None:
+        return config, False
+    return config, body.text[tier.start : tier.end].lower() not in (b'"standard"', b'"flex"')
