@@ -9,7 +9,7 @@
 #   docker compose run --rm gateway-1 init    # once; it prints the first tokens
 #   docker compose up --detach
 #
-# For a managed Google key, add GEMINI_API_KEY to .env before `init`. Back .env up: without its
+# For a managed Google key, add GEMINI_API_KEY to .env too. Back that file up: without its
 # master key, stored credentials and evidence cannot be read. The passwords go into URLs, so keep
 # them to letters and digits.
 
