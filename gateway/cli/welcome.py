@@ -30,7 +30,7 @@ def welcome(
             keys,
             "Try it:",
             _SNIPPET.format(url=base_url, key=key),
-            "For Google's SDKs, set GOOGLE_GEMINI_BASE_URL and use the gateway key as the API key.\n",
+            "For an SDK, set GOOGLE_GEMINI_BASE_URL and use the gateway key as the API key.\n",
         ]
     )
 
