@@ -1,0 +1,55 @@
+"""One simulator and one gateway for the session. Each test gets an organization of its own."""
+
+import contextlib
+import itertools
+
+import pytest
+
+from loadtests.simulator_process import start_simulator
+from tests.gateway.harness import Gateway
+
+
+@pytest.fixture(scope="session")
+def shared_google(tmp_path_factory):
+    with start_simulator(tmp_path_factory.mktemp("simulator")) as simulator:
+        yield simulator.control
+
+
+@pytest.fixture(scope="session")
+def shared_gateway(shared_google, tmp_path_factory):
+    with Gateway(tmp_path_factory.mktemp("gateway"), shared_google) as gateway:
+        gateway.start()
+        yield gateway
+
+
+@pytest.fixture
+def google(shared_google):
+    """The simulator's controls. It has default settings, and has seen only this test's calls."""
+    shared_google.reset()
+    return shared_google
+
+
+@pytest.fixture
+def gateway(shared_gateway, google):
+    return shared_gateway
+
+
+@pytest.fixture
+def tenant(gateway):
+    """A managed organization, alone on a Developer API key."""
+    return gateway.new_tenant()
+
+
+@pytest.fixture
+def start_gateway(google, tmp_path):
+    """`start_gateway(*serve_arguments, **variables)` gives a gateway for this test alone."""
+    numbers = itertools.count()
+    with contextlib.ExitStack() as stack:
+
+        def start(*arguments, first=None, **variables):
+            folder = tmp_path / f"gateway-{next(numbers)}"
+            gateway = stack.enter_context(Gateway(folder, google, variables, first))
+            gateway.start(*arguments)
+            return gateway
+
+        yield start
