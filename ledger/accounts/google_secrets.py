@@ -52,9 +52,11 @@ def read_secret(
 ) -> GoogleSecret:
     """With no `kind`, JSON is a service account and anything else a Developer API key."""
     text = text.removeprefix("\ufeff").strip()
+    if not text:
+        raise InvalidError("The credential is empty.")
     if len(text) > MAX_SECRET_LENGTH:
         raise InvalidError(f"A credential is at most {MAX_SECRET_LENGTH} characters.")
-    kind = kind or ("vertex_service_account" if text.startswith("{") else "developer_key")
+    kind = kind or ("vertex_service_account" if "{" in text else "developer_key")
     if kind == "vertex_service_account":
         return _read_service_account(text, project, location or "global")
     if project or location:
