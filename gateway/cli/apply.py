@@ -53,6 +53,11 @@ def _apply(
 ) -> list[Change]:
     keys, signer = keyring.master_keys(), keyring.signer()
     lock_accounts(tx)
+    if tx.dialect.name == "postgresql":
+        # A plan made while a table was small would scan all of it, for each tenant that we add.
+        tx.exec_driver_sql("SET LOCAL enable_seqscan = off")
+        # That setting inflates the cost of any scan that is left, which would have it compiled.
+        tx.exec_driver_sql("SET LOCAL jit = off")
     present = {each.name: each for each in list_organizations(tx, actor)}
     changes: list[Change] = []
     for name, tenant in tenants.items():

@@ -1,5 +1,6 @@
 """Reading the files that an operator names."""
 
+import io
 import sys
 from pathlib import Path
 
@@ -20,7 +21,7 @@ def read_text(path: Path | str, called: str | None = None) -> str:
                 content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise InvalidError(f"Cannot read {called}: it is over {MAX_FILE_BYTES >> 20} MiB.")
-        return content.decode("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except OSError as error:
         raise InvalidError(f"Cannot read {called}: {error.strerror}.") from None
     except UnicodeDecodeError:

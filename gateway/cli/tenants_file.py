@@ -90,9 +90,18 @@ class EndpointSection(Capped, frozen=True):
 
 class BindingSection(Section, frozen=True, kw_only=True):
     noun = "binding"
-    funding: Funding
+    written_funding: str = msgspec.field(name="funding")
     pool: str | None = None
     credentials: tuple[Credential, ...] = ()
+
+    @property
+    def funding(self) -> Funding:
+        match self.written_funding.lower():
+            case "managed":
+                return "managed"
+            case "byok":
+                return "byok"
+        raise InvalidError('funding: Write "managed" or "byok".')
 
 
 class TenantSection(Capped, frozen=True):

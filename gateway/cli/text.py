@@ -1,17 +1,18 @@
 """Values as a person reads them. Nothing that a user wrote can drive the terminal."""
 
+import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 
 NOTHING = "-"
+# Control characters but the tab, those that break or reorder a line, and lone surrogates.
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
     """One line, with control characters spelled out as Python would."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def moment(at_ms: int | None) -> str | None:

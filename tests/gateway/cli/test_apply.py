@@ -73,7 +73,8 @@ def test_tenants_are_set_up_with_exact_money_and_working_keys(cli, write):
 def test_a_second_run_changes_nothing_however_the_files_were_saved(cli, write):
     cli.text(APPLY)
     revision = cli.read(current_revision)
-    for name, text in (("tenants.toml", TENANTS), ("acme.key", KEY), ("chat.md", "Be brief.")):
+    tenants = TENANTS.replace("byok", "BYOK")
+    for name, text in (("tenants.toml", tenants), ("acme.key", KEY), ("chat.md", "Be brief.")):
         write(f"\ufeff\n{text}\n\n".replace("\n", "\r\n"), name)
     assert cli.text(APPLY) == "Nothing to change.\n"
     assert cli.read(current_revision) == revision
@@ -151,6 +152,7 @@ class TestRefusals:
             ('{ env = "ACME_KEY" }', f'"{KEY}"', "credentials[1]: Expected `object`, got `str`"),
             ('env = "ACME_KEY"', "", "one of `file` and `env`"),
             ('"byok"', '"managed"', "credentials[0]: A managed binding's credentials are in"),
+            ('"byok"', '"own"', 'funding: Write "managed" or "byok"'),
             ("globex", '" globex"', "cannot start or end with a space"),
             ("globex.bindings.shared", "acme", "not valid TOML: Cannot declare"),
             ("[tenants.globex.bindings.shared]", "[[tenants.globex.bindings]]", "of its own"),

@@ -101,6 +101,6 @@ def test_names_are_shown_as_written_and_columns_line_up(cli):
 
 
 def test_control_characters_are_spelled_out(cli):
-    cli.text("skill publish -", "one\n\x1b]0;title\x07two")
-    assert cli.text("skill show") == "one\n\\x1b]0;title\\x07two\n"
+    cli.text("skill publish -", "one\tcafé\r\x1b]0;title\x07two")
+    assert cli.text("skill show") == "one\tcafé\n\\x1b]0;title\\x07two\n"
     assert "a\\nb\\x1b" in cli.refusal(["skill", "publish", "a\nb\x1b"])

@@ -72,6 +72,11 @@ class TestReading:
         assert cli.json("binding add", saved) == cli.json("binding add", KEY)
         assert "UTF-8" in cli.refusal("binding add", KEY.encode("utf-16"))
 
+    def test_what_is_not_a_credential_is_told_apart_from_a_bad_key(self, cli):
+        assert "is empty" in cli.refusal("binding add", "\n")
+        assert "not a JSON object" in cli.refusal("binding add", '```json\n{"type": 1}\n```')
+        assert "key alone" in cli.refusal("binding add", f"GEMINI_API_KEY={KEY}")
+
     def test_a_terminal_does_not_show_the_key(self, cli):
         ours, theirs = pty.openpty()
         with (
