@@ -46,6 +46,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, rename=_variable):
     journal_limit_mb: _Positive = 4096
     body_memory_mb: Annotated[int, Meta(ge=8)] = 512
     max_open_calls: _Positive = 20_000
+    learning_calls_per_minute: _Positive = 30_000
     stall_seconds: _Positive = 10
     slow_reader_seconds: _Positive = 60
     shutdown_seconds: _Positive = 600

@@ -31,6 +31,20 @@ class ConflictError(LedgerError):
     code = "conflict"
 
 
+class TooLargeError(LedgerError):
+    code = "payload_too_large"
+
+
+class AllowanceError(LedgerError):
+    """A rate limit or an allowance is used up. The same call may work after the wait."""
+
+    code = "allowance_exceeded"
+
+    def __init__(self, message: str, wait_seconds: float, *, code: str | None = None) -> None:
+        super().__init__(message, code=code)
+        self.wait_seconds = wait_seconds
+
+
 class UnavailableError(LedgerError):
     """The database did not answer. The same call may work later."""
 

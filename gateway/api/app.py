@@ -1,6 +1,7 @@
 """The admin API as one ASGI application."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 
 import msgspec
@@ -23,6 +24,7 @@ from gateway.api.controllers.usage import Usage
 from gateway.api.errors import reply_to_error
 from gateway.api.openapi import describe
 from gateway.installation import Installation
+from gateway.limits.limiter import LocalLimiter
 
 CONTROLLERS = (
     Organizations,
@@ -46,9 +48,10 @@ CONTROLLERS = (
 
 def create_api(installation: Installation, on_change: Callable[[], Awaitable[None]]) -> Litestar:
     """`on_change` is awaited after each change is committed, and before the reply is sent."""
+    limiter = LocalLimiter(time.monotonic)
     return Litestar(
         [*CONTROLLERS, openapi_document],
-        state=State({"installation": installation, "on_change": on_change}),
+        state=State({"installation": installation, "on_change": on_change, "limiter": limiter}),
         request_class=Call,
         request_max_body_size=MAX_BODY_BYTES,
         guards=[admit],

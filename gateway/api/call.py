@@ -11,12 +11,20 @@ from litestar.handlers import BaseRouteHandler
 from sqlalchemy import Connection
 
 from gateway.api.decoding import decode_body, decode_query
-from gateway.api.errors import StalledError, TooLargeError, log_failure
+from gateway.api.errors import StalledError, log_failure
 from gateway.installation import Installation
 from gateway.keyring import Keyring
+from gateway.limits.limiter import LimitReachedError
+from learning.policies.mutations import Mutation, mutation_of
 from ledger.accounts.actors import Actor
-from ledger.accounts.tokens import authenticate
-from ledger.errors import InvalidError, NotFoundError, UnauthorizedError
+from ledger.accounts.tokens import KeyLimits, authenticate
+from ledger.errors import (
+    AllowanceError,
+    InvalidError,
+    NotFoundError,
+    TooLargeError,
+    UnauthorizedError,
+)
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -56,6 +64,15 @@ class Call(Request[Actor, None, State]):
         result = await self.installation.database.write(service, self.user, *args, **kwargs)
         await self.announce_change()
         return result
+
+    def mutation(self, *content: object) -> Mutation:
+        """This call's Idempotency-Key, bound to its method, its path and `content`.
+
+        A handler that asks for it sets the option `idempotent=True`, which documents the header.
+        """
+        keys = self.headers.getall("idempotency-key", [])
+        key = keys[0] if len(keys) == 1 else None
+        return mutation_of(key, self.method, self.scope["path"], *content)
 
     async def announce_change(self) -> None:
         """Have this process serve a committed change before the caller hears of it."""
@@ -123,4 +140,25 @@ async def admit(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
         actor.require_operator()
     if any("\0" in part for part in connection.path_params.values()):
         raise NotFoundError("No id has a NUL character in it.")
+    if is_learning_route(connection.scope["path_template"]):
+        await _count_call(connection.app.state, actor)
     connection.scope["user"] = actor
+
+
+def is_learning_route(path_template: str) -> bool:
+    return "/agent-fabric/" in path_template
+
+
+async def _count_call(state: State, actor: Actor) -> None:
+    """Intake shares a process with serving, so no one token may flood it."""
+    limit = state.installation.settings.learning_calls_per_minute
+    try:
+        admission = await state.limiter.admit(actor.name, KeyLimits(requests_per_minute=limit), 0)
+    except LimitReachedError as error:
+        raise AllowanceError(
+            f"This token is over its {limit} learning calls a minute. Wait as Retry-After says, "
+            "then send the same request with the same Idempotency-Key.",
+            error.retry_after_seconds,
+            code="rate_limited",
+        ) from None
+    admission.finish(0)

@@ -1,6 +1,7 @@
 """Every failure, as `{ok: false, error: {code, message, correlationId}}`."""
 
 import logging
+import math
 import re
 import traceback
 from typing import Any, Literal
@@ -10,12 +11,14 @@ from litestar.exceptions import HTTPException
 
 from ledger.database.rows import View, new_id
 from ledger.errors import (
+    AllowanceError,
     ConflictError,
     ForbiddenError,
     InvalidError,
     LedgerError,
     NotFoundError,
     SetupError,
+    TooLargeError,
     UnauthorizedError,
     UnavailableError,
 )
@@ -32,10 +35,6 @@ _CREDENTIAL = re.compile(
 
 class StalledError(LedgerError):
     code = "request_timeout"
-
-
-class TooLargeError(LedgerError):
-    code = "payload_too_large"
 
 
 class ErrorDetail(View, frozen=True):
@@ -57,6 +56,7 @@ _STATUSES: dict[type[LedgerError], int] = {
     StalledError: 408,
     ConflictError: 409,
     TooLargeError: 413,
+    AllowanceError: 429,
     SetupError: 500,
 }
 _HEADERS = {
@@ -78,6 +78,8 @@ def reply_to_error(request: Request[Any, Any, Any], error: Exception) -> Respons
     if status >= 500:
         log_failure("An API call failed.", request, error, correlation_id=correlation_id)
     headers = error.headers if isinstance(error, HTTPException) else None
+    if isinstance(error, AllowanceError):
+        headers = {"Retry-After": str(max(1, math.ceil(error.wait_seconds)))}
     return Response(
         ErrorReply(False, ErrorDetail(code, message, correlation_id)),
         status_code=status,

@@ -17,13 +17,23 @@ from litestar.handlers import HTTPRouteHandler
 from litestar.routes import HTTPRoute
 
 from gateway import __version__
-from gateway.api.call import declared_type
+from gateway.api.call import declared_type, is_learning_route
 from gateway.api.errors import ErrorReply
+from learning.policies.mutations import MAX_KEY_LENGTH, MIN_KEY_LENGTH
 
 Json = dict[str, Any]
 
+# Of the specification that the learning routes follow.
+LEARNING_CONTRACT_VERSION = "0.1.14"
+
 _JSON = "application/json"
 _RETRY_AFTER = {"Retry-After": {"required": True, "schema": {"type": "integer", "minimum": 1}}}
+_IDEMPOTENCY_KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "required": True,
+    "schema": {"type": "string", "minLength": MIN_KEY_LENGTH, "maxLength": MAX_KEY_LENGTH},
+}
 
 
 def operations(app: Litestar) -> Iterator[tuple[str, str, HTTPRouteHandler]]:
@@ -40,10 +50,12 @@ def describe(app: Litestar) -> Json:
     schemas = _Schemas()
     paths: dict[str, Json] = defaultdict(dict)
     for method, path, handler in operations(app):
-        paths[path][method.lower()] = _operation(path, handler, schemas)
+        paths[path][method.lower()] = _operation(method, path, handler, schemas)
+    contract = {"x-dharma-learning-contract-version": LEARNING_CONTRACT_VERSION}
     return {
         "openapi": "3.1.0",
-        "info": {"title": "Dharma Gateway admin API", "version": __version__},
+        "info": {"title": "Dharma Gateway admin API", "version": __version__, **contract},
+        **contract,
         "security": [{"bearer": []}],
         "paths": paths,
         "components": {
@@ -71,16 +83,19 @@ class _Schemas:
         return components
 
 
-def _operation(path: str, handler: HTTPRouteHandler, schemas: _Schemas) -> Json:
+def _operation(method: str, path: str, handler: HTTPRouteHandler, schemas: _Schemas) -> Json:
     summary, _, description = (inspect.getdoc(handler.fn) or "").partition("\n\n")
+    parameters = list(_parameters(path, declared_type(handler, "params")))
+    if handler.opt.get("idempotent"):
+        parameters.append(_IDEMPOTENCY_KEY)
     operation = {
         "operationId": _camel(handler.handler_name),
         "tags": [handler.fn.__module__.rpartition(".")[2]],
         "summary": summary,
-        "parameters": list(_parameters(path, declared_type(handler, "params"))),
+        "parameters": parameters,
         "responses": {
-            str(status): _response(status, kind, handler.media_type, schemas)
-            for status, kind in sorted(_replies(handler).items())
+            str(status): _response(method, status, kind, handler.media_type, schemas)
+            for status, kind in sorted(_replies(path, handler).items())
         },
     }
     if description:
@@ -107,21 +122,23 @@ def _parameters(path: str, query: Any) -> Iterator[Json]:
         yield {"name": name, "in": "query", "required": field.required, "schema": schema}
 
 
-def _replies(handler: HTTPRouteHandler) -> dict[int, Any]:
+def _replies(path: str, handler: HTTPRouteHandler) -> dict[int, Any]:
     """A handler that can succeed in several ways lists them in its `replies` option."""
     failures = [400, 401, 403, 404, 409, 500, 503]
     if declared_type(handler, "data"):
         failures += [408, 413]
+    if is_learning_route(path):
+        failures.append(429)
     returned = handler.parsed_fn_signature.return_type.annotation
     successes: dict[int, Any] = handler.opt.get("replies", {handler.status_code: returned})
     return dict.fromkeys(failures, ErrorReply) | successes
 
 
-def _response(status: int, kind: Any, media_type: str, schemas: _Schemas) -> Json:
+def _response(method: str, status: int, kind: Any, media_type: str, schemas: _Schemas) -> Json:
     response: Json = {"description": HTTPStatus(status).phrase}
     if status != HTTPStatus.NO_CONTENT:
         response["content"] = {media_type if kind is str else _JSON: {"schema": schemas.of(kind)}}
-    if status in (HTTPStatus.ACCEPTED, HTTPStatus.SERVICE_UNAVAILABLE):
+    if status in (429, 503) or (status == 202 and method == "GET"):
         response["headers"] = _RETRY_AFTER
     return response
 

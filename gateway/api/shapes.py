@@ -14,6 +14,9 @@ T = TypeVar("T")
 
 ROOT = "/api/v1"
 ORG = ROOT + "/orgs/{org_id:str}"
+FABRIC = ORG + "/agent-fabric"
+POLICIES = FABRIC + "/learning-policies"
+POLICY = POLICIES + "/{policy_id:str}"
 
 Id: TypeAlias = FromPath[str]
 Body: TypeAlias = JSONBody[T]

@@ -7,7 +7,8 @@ from gateway.cli.choices import choose_endpoint
 from gateway.cli.options import USD, endpoint_option, org_option
 from gateway.cli.session import Report, Session, with_session
 from learning.policies.config import PolicyState
-from learning.policies.enrolment import Policy, enable_learning, set_learning_state
+from learning.policies.enrolment import enable_learning, set_learning_state
+from learning.policies.policy import Policy
 from ledger.accounts.actors import Actor
 from ledger.accounts.endpoints import Endpoint
 from ledger.accounts.organizations import OrganizationChange, change_organization

@@ -11,6 +11,7 @@ from gateway.installation import Installation, open_installation
 from gateway.process.chores import Chore, doing
 from gateway.settings import Settings
 from learning.evidence.intake import take_runs
+from learning.policies.mutations import expire_receipts
 from learning.skills.publishing import renew_skills
 from ledger.clock import day_of, now_ms
 from ledger.journal.drain import Drain
@@ -72,6 +73,7 @@ def _upkeep(installation: Installation) -> list[Chore]:
     return [
         Chore("skill renewal", UPKEEP_SECONDS, renew),
         Chore("reply expiry", UPKEEP_SECONDS, lambda: write(expire_replies, now_ms())),
+        Chore("receipt expiry", UPKEEP_SECONDS, lambda: write(expire_receipts, now_ms())),
         Chore("standing rule", UPKEEP_SECONDS, lambda: write(apply_standing_rule, now_ms())),
         Chore("run folding", UPKEEP_SECONDS, fold),
         Chore("lost journals", _LOOKOUT_SECONDS, _Lookout(installation).step),

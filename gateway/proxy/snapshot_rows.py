@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Executable, Row, func, select
 
-from learning.policies.enrolment import Policy
+from learning.policies.policy import Policy
 from learning.policies.tables import consents, policies
 from learning.skills.revisions import StoredSkill, load_skills
 from learning.skills.tables import skills
@@ -68,7 +68,9 @@ def read_rows(tx: Connection, since_revision: int) -> SnapshotRows:
     keys = select(tokens).where(tokens.c.role == "gateway", tokens.c.revoked_at_ms.is_(None))
     ordered = select(credentials).order_by(credentials.c.position)
     own = ordered.join(bindings).where(bindings.c.organization_id.in_(changed))
-    enrolled = select(policies).where(policies.c.organization_id.in_(changed))
+    enrolled = select(policies).where(
+        policies.c.organization_id.in_(changed), policies.c.enrolled_endpoint_id.is_not(None)
+    )
     granted = select(consents.c.id).where(consents.c.withdrawn_at_ms.is_(None))
     user = bindings.c.organization_id
     users = select(bindings.c.pool, func.min(user), func.max(user)).group_by(bindings.c.pool)

@@ -1,15 +1,30 @@
-from sqlalchemy import JSON, Column, ForeignKey, String, Table
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    ForeignKey,
+    Index,
+    LargeBinary,
+    PrimaryKeyConstraint,
+    String,
+    Table,
+    UniqueConstraint,
+)
 
 from ledger.database.schema import identifier, metadata, number, reference, text
 
-# The specification calls a consent an evidence policy.
+# The specification calls a consent an evidence policy. Its terms never change.
 consents = Table(
     "consents",
     metadata,
     identifier(),
     reference("organization_id", "organizations"),
+    Column("allowed_mime_types", JSON, nullable=False),
+    number("max_image_bytes"),
+    number("retention_days"),
     text("granted_by"),
     number("granted_at_ms"),
+    text("withdrawn_by", nullable=True),
     number("withdrawn_at_ms", nullable=True),
 )
 
@@ -24,15 +39,53 @@ contracts = Table(
     number("created_at_ms"),
 )
 
+agents = Table(
+    "managed_agents",
+    metadata,
+    identifier(),
+    reference("organization_id", "organizations"),
+    text("name"),
+    reference("endpoint_id", "endpoints"),
+    Column("dedicated_endpoint", Boolean, nullable=False),
+    number("created_at_ms"),
+    UniqueConstraint("organization_id", "name"),
+)
+
 policies = Table(
     "learning_policies",
     metadata,
     identifier(),
     reference("organization_id", "organizations"),
-    Column("endpoint_id", String, ForeignKey("endpoints.id"), nullable=False, unique=True),
+    reference("endpoint_id", "endpoints"),
+    # The same endpoint, or null for a study: an endpoint's traffic goes to one policy at most.
+    Column("enrolled_endpoint_id", String, ForeignKey("endpoints.id"), unique=True),
     number("revision"),
     number("version"),
     Column("config", JSON, nullable=False),
     number("created_at_ms"),
     number("updated_at_ms"),
+)
+
+# Append-only.
+policy_revisions = Table(
+    "policy_revisions",
+    metadata,
+    Column("policy_id", String, ForeignKey("learning_policies.id"), nullable=False),
+    number("revision"),
+    number("version"),
+    Column("config", JSON, nullable=False),
+    text("changed_by"),
+    number("changed_at_ms"),
+    PrimaryKeyConstraint("policy_id", "revision"),
+)
+
+mutation_receipts = Table(
+    "mutation_receipts",
+    metadata,
+    # A hash of the organization and the Idempotency-Key.
+    Column("id", LargeBinary, primary_key=True),
+    Column("content_digest", LargeBinary, nullable=False),
+    Column("receipt", LargeBinary),
+    number("expires_at_ms"),
+    Index(None, "expires_at_ms"),
 )

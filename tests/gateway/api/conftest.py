@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+import uuid
 
 import httpx
 import msgspec
@@ -39,8 +40,11 @@ class Client:
     def __init__(self, http, token, prefix):
         self._http, self.token, self.prefix = http, token, prefix
 
-    async def send(self, method, path="", body=None, **options):
+    async def send(self, method, path="", body=None, key=..., **options):
+        """`key` is the Idempotency-Key: a new one unless it is given, and None for none."""
         headers = {"authorization": f"Bearer {self.token}"} if self.token else {}
+        if key is not None:
+            headers["idempotency-key"] = str(uuid.uuid4()) if key is ... else key
         url = self.prefix + path
         return await self._http.request(method, url, json=body, headers=headers, **options)
 

@@ -121,6 +121,20 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_journals")),
     )
     op.create_table(
+        "mutation_receipts",
+        sa.Column("id", sa.LargeBinary(), nullable=False),
+        sa.Column("content_digest", sa.LargeBinary(), nullable=False),
+        sa.Column("receipt", sa.LargeBinary(), nullable=True),
+        sa.Column("expires_at_ms", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_mutation_receipts")),
+    )
+    op.create_index(
+        op.f("ix_mutation_receipts_expires_at_ms"),
+        "mutation_receipts",
+        ["expires_at_ms"],
+        unique=False,
+    )
+    op.create_table(
         "open_runs",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("journal_id", sa.String(), nullable=False),
@@ -265,8 +279,12 @@ def upgrade() -> None:
         "consents",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("organization_id", sa.String(), nullable=False),
+        sa.Column("allowed_mime_types", sa.JSON(), nullable=False),
+        sa.Column("max_image_bytes", sa.BigInteger(), nullable=False),
+        sa.Column("retention_days", sa.BigInteger(), nullable=False),
         sa.Column("granted_by", sa.String(), nullable=False),
         sa.Column("granted_at_ms", sa.BigInteger(), nullable=False),
+        sa.Column("withdrawn_by", sa.String(), nullable=True),
         sa.Column("withdrawn_at_ms", sa.BigInteger(), nullable=True),
         sa.ForeignKeyConstraint(
             ["organization_id"], ["organizations.id"], name=op.f("fk_consents_organization_id")
@@ -378,6 +396,7 @@ def upgrade() -> None:
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("organization_id", sa.String(), nullable=False),
         sa.Column("endpoint_id", sa.String(), nullable=False),
+        sa.Column("enrolled_endpoint_id", sa.String(), nullable=True),
         sa.Column("revision", sa.BigInteger(), nullable=False),
         sa.Column("version", sa.BigInteger(), nullable=False),
         sa.Column("config", sa.JSON(), nullable=False),
@@ -387,16 +406,56 @@ def upgrade() -> None:
             ["endpoint_id"], ["endpoints.id"], name=op.f("fk_learning_policies_endpoint_id")
         ),
         sa.ForeignKeyConstraint(
+            ["enrolled_endpoint_id"],
+            ["endpoints.id"],
+            name=op.f("fk_learning_policies_enrolled_endpoint_id"),
+        ),
+        sa.ForeignKeyConstraint(
             ["organization_id"],
             ["organizations.id"],
             name=op.f("fk_learning_policies_organization_id"),
         ),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_learning_policies")),
-        sa.UniqueConstraint("endpoint_id", name=op.f("uq_learning_policies_endpoint_id")),
+        sa.UniqueConstraint(
+            "enrolled_endpoint_id", name=op.f("uq_learning_policies_enrolled_endpoint_id")
+        ),
+    )
+    op.create_index(
+        op.f("ix_learning_policies_endpoint_id"), "learning_policies", ["endpoint_id"], unique=False
     )
     op.create_index(
         op.f("ix_learning_policies_organization_id"),
         "learning_policies",
+        ["organization_id"],
+        unique=False,
+    )
+    op.create_table(
+        "managed_agents",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("organization_id", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("endpoint_id", sa.String(), nullable=False),
+        sa.Column("dedicated_endpoint", sa.Boolean(), nullable=False),
+        sa.Column("created_at_ms", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["endpoint_id"], ["endpoints.id"], name=op.f("fk_managed_agents_endpoint_id")
+        ),
+        sa.ForeignKeyConstraint(
+            ["organization_id"],
+            ["organizations.id"],
+            name=op.f("fk_managed_agents_organization_id"),
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_managed_agents")),
+        sa.UniqueConstraint(
+            "organization_id", "name", name=op.f("uq_managed_agents_organization_id_name")
+        ),
+    )
+    op.create_index(
+        op.f("ix_managed_agents_endpoint_id"), "managed_agents", ["endpoint_id"], unique=False
+    )
+    op.create_index(
+        op.f("ix_managed_agents_organization_id"),
+        "managed_agents",
         ["organization_id"],
         unique=False,
     )
@@ -465,3 +524,16 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_tokens_endpoint_id"), "tokens", ["endpoint_id"], unique=False)
     op.create_index(op.f("ix_tokens_organization_id"), "tokens", ["organization_id"], unique=False)
+    op.create_table(
+        "policy_revisions",
+        sa.Column("policy_id", sa.String(), nullable=False),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.Column("version", sa.BigInteger(), nullable=False),
+        sa.Column("config", sa.JSON(), nullable=False),
+        sa.Column("changed_by", sa.String(), nullable=False),
+        sa.Column("changed_at_ms", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["policy_id"], ["learning_policies.id"], name=op.f("fk_policy_revisions_policy_id")
+        ),
+        sa.PrimaryKeyConstraint("policy_id", "revision", name=op.f("pk_policy_revisions")),
+    )
