@@ -4,9 +4,11 @@ import re
 from array import array
 from collections.abc import Iterable
 from itertools import accumulate
-from typing import NamedTuple
+from typing import TypeVar
 
 import msgspec
+
+K = TypeVar("K")
 
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -23,7 +25,7 @@ class LayoutError(Exception):
     """The text is not the kind of value expected there, or repeats a field."""
 
 
-class Slot(NamedTuple):
+class Slot(msgspec.Struct, frozen=True, gc=False):
     """A value, from `start` to `end`. Its field name, if it has one, begins at `lead`."""
 
     lead: int
@@ -31,7 +33,7 @@ class Slot(NamedTuple):
     end: int
 
 
-class Edit(NamedTuple):
+class Edit(msgspec.Struct, frozen=True, gc=False):
     start: int
     end: int
     replacement: bytes
@@ -42,15 +44,18 @@ def members(text: bytes, within: Slot) -> dict[str, Slot]:
         values = _members(memoryview(text)[within.start : within.end])
     except msgspec.DecodeError as error:
         raise LayoutError from error
-    return dict(zip(values, _locate(text, within, values.values(), _TO_MEMBER), strict=True))
+    return _locate(text, within, values.items(), _TO_MEMBER)
+
+
+def raw_items(text: bytes, within: Slot) -> list[msgspec.Raw]:
+    try:
+        return _items(memoryview(text)[within.start : within.end])
+    except msgspec.DecodeError as error:
+        raise LayoutError from error
 
 
 def items(text: bytes, within: Slot) -> list[Slot]:
-    try:
-        values = _items(memoryview(text)[within.start : within.end])
-    except msgspec.DecodeError as error:
-        raise LayoutError from error
-    return _locate(text, within, values, _TO_ITEM)
+    return list(_locate(text, within, enumerate(raw_items(text, within)), _TO_ITEM).values())
 
 
 def removal(text: bytes, slot: Slot, siblings: list[Slot]) -> Edit:
@@ -79,16 +84,16 @@ def depth(steps: bytes) -> int:
 
 
 def _locate(
-    text: bytes, within: Slot, values: Iterable[msgspec.Raw], to_value: re.Pattern[bytes]
-) -> list[Slot]:
+    text: bytes, within: Slot, values: Iterable[tuple[K, msgspec.Raw]], to_value: re.Pattern[bytes]
+) -> dict[K, Slot]:
     """The decoder gives each value's bytes but not its place, so we step from one to the next."""
-    slots, position = [], within.start
-    for value in values:
+    slots, position = {}, within.start
+    for key, value in values:
         gap = to_value.match(text, position)
-        if gap is None or not text.startswith(value, gap.end()):
+        if gap is None or not text.startswith(value, start := gap.end()):
             raise LayoutError
-        position = gap.end() + len(value)
-        slots.append(Slot(gap.start(1), gap.end(), position))
+        position = start + len(value)
+        slots[key] = Slot(gap.start(1), start, position)
     if slots and not _TO_CLOSE.match(text, position):
         raise LayoutError
     return slots

@@ -12,6 +12,7 @@ MAX_BODY_BYTES = 100 * 1024 * 1024
 MAX_DEPTH = 200
 MAX_CONTAINERS = 2_000_000
 
+_NULL_INITIAL = ord("n")
 _ESCAPE = re.compile(rb"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)|\\.")
 
 
@@ -31,18 +32,12 @@ class Body(msgspec.Struct, frozen=True, gc=False):
         """The field in whichever spelling it has; LayoutError if that is in doubt."""
         if self.fields is None:
             raise LayoutError
-        return find_field(self.text, self.fields, camel_case, snake_case)
-
-
-def find_field(
-    text: bytes, fields: dict[str, Slot], camel_case: str, snake_case: str
-) -> Slot | None:
-    """A field that is null counts as absent, as it does for Google."""
-    camel, snake = fields.get(camel_case), fields.get(snake_case)
-    if camel and snake:
-        raise LayoutError
-    slot = camel or snake
-    return None if slot is None or text.startswith(b"null", slot.start) else slot
+        camel, snake = self.fields.get(camel_case), self.fields.get(snake_case)
+        if camel and snake:
+            raise LayoutError
+        slot = camel or snake
+        # A field that is null counts as absent, as it does for Google.
+        return None if slot is None or self.text[slot.start] == _NULL_INITIAL else slot
 
 
 def read_body(data: bytes) -> Body:

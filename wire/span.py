@@ -9,7 +9,7 @@ import re
 
 import msgspec
 
-from wire.json_layout import Edit, LayoutError, Slot, apply, items, members, removal
+from wire.json_layout import Edit, LayoutError, Slot, apply, items, members, raw_items, removal
 from wire.request import Body
 
 MARKER = "<dharma:skill></dharma:skill>"
@@ -85,19 +85,21 @@ def _edit_instruction(body: Body, instruction: Slot, skill_text: str | None) -> 
         raise LayoutError
     # Google takes one object in place of a list of them.
     listed = not text.startswith(b"{", slot.start)
-    parts = items(text, slot) if listed else [slot]
-    if may_be_marked and (marked := _replace_marker(body, instruction, parts, skill_text)):
-        return marked
+    if may_be_marked:
+        parts = items(text, slot) if listed else [slot]
+        if marked := _replace_marker(body, instruction, parts, skill_text):
+            return marked
     if skill_text is None:
         return Composition(body.data)
     escaped, size = _escape(skill_text)
+    index = len(raw_items(text, slot)) if listed else 1
     if listed:
-        part = b'%b{"text":"%b"}' % (b"," if parts else b"", escaped)
+        part = b'%b{"text":"%b"}' % (b"," if index else b"", escaped)
         edit = Edit(slot.end - 1, slot.end - 1, part)
     else:
         own = body.data[slot.start : slot.end]
         edit = Edit(slot.start, slot.end, b'[%b,{"text":"%b"}]' % (own, escaped))
-    return Composition(apply(body.data, edit), Span(len(parts), 0, size))
+    return Composition(apply(body.data, edit), Span(index, 0, size))
 
 
 def _replace_marker(

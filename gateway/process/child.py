@@ -1,9 +1,11 @@
 """What every child of the supervisor does: log, run until told to stop, and never outlive it."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import signal
+import sys
 from collections.abc import Awaitable, Callable
 
 import uvloop
@@ -20,6 +22,7 @@ _WATCH_SECONDS = 0.2
 
 def run_until_stopped(main: Main, supervisor_pid: int | None = None) -> None:
     """Run `main`, which gets an event that is set on SIGTERM. Exit with 1 if it fails."""
+    _prefer_throughput()
     with Log() as log:
         try:
             uvloop.run(_run(main, log, supervisor_pid))
@@ -29,6 +32,17 @@ def run_until_stopped(main: Main, supervisor_pid: int | None = None) -> None:
         except Exception:
             logger.exception("The process failed.")
             raise SystemExit(1) from None
+
+
+def _prefer_throughput() -> None:
+    """Under Linux's batch policy a thread that wakes waits for a core, and does not seize one.
+
+    On a busy host our threads then stop interrupting each other, and calls are handled in groups
+    with warm caches. On an idle one nothing changes. Threads that start later inherit it.
+    """
+    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 async def _run(main: Main, log: Log, supervisor_pid: int | None) -> None:

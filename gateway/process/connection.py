@@ -4,12 +4,14 @@ import asyncio
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from gateway.proxy.refusal import Reply
 from gateway.settings import Settings
 
 MAX_HEAD_BYTES = 128 * 1024
 # After an early refusal we read and drop the rest of the upload for this many stall times, since
 # closing on a client that is still sending can destroy the reply before it is read.
 _LINGER_STALLS = 3
+_WHOLE_REPLY = b"HTTP/1.1 200 OK\r\n%b\r\ncontent-length: %d\r\n\r\n%b"
 
 
 def connection_class(settings: Settings) -> type[HttpToolsProtocol]:
@@ -35,6 +37,21 @@ class _Connection(HttpToolsProtocol):
     @property
     def body_arrived(self) -> bool:
         return not self.cycle.more_body
+
+    def reply_at_once(self, reply: Reply) -> bool:
+        """ASGI's two messages, with a check of each header, cost a tenth of a whole call.
+
+        These headers need none: each is a constant of ours, or has passed the upstream parser.
+        """
+        cycle = self.cycle
+        ordinary = cycle.keep_alive and cycle.scope["method"] == "POST" and reply.status == 200
+        if not ordinary or self.pipeline or self.flow.write_paused or self.transport.is_closing():
+            return False
+        head = b"\r\n".join(map(b": ".join, cycle.default_headers + reply.headers))
+        self.transport.write(_WHOLE_REPLY % (head, len(reply.body), reply.body))
+        cycle.response_started = cycle.response_complete = True
+        cycle.on_response()
+        return True
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)

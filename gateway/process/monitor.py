@@ -55,8 +55,18 @@ class CallMonitor:
     def __init__(self, log: Log | None) -> None:
         self.counts = Counts()
         self._log = log
+        self._ended: list[Run] = []
 
     def run_ended(self, run: Run) -> None:
+        self._ended.append(run)
+
+    def catch_up(self) -> None:
+        """Count and log the runs that have ended. Many at once cost half as much as one by one."""
+        for run in self._ended:
+            self._note(run)
+        self._ended.clear()
+
+    def _note(self, run: Run) -> None:
         counts, duration_ms = self.counts, run.duration_ms or 0
         counts.runs[run.operation, run.status, run.evidence_status] += 1
         for number, attempt in enumerate(run.attempts):
@@ -70,7 +80,7 @@ class CallMonitor:
             counts.output_tokens += usage.output_tokens + usage.thinking_tokens
         if self._log is not None:
             line = _RunLine(
-                datetime.now(UTC),
+                datetime.fromtimestamp((run.started_at_ms + duration_ms) / 1000, UTC),
                 "info",
                 "run",
                 run.id,

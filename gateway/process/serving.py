@@ -16,7 +16,7 @@ from gateway.installation import Installation, open_installation
 from gateway.limits.shared import SharedLimits
 from gateway.process.chores import Chore, doing
 from gateway.process.connection import connection_class
-from gateway.process.logs import Log
+from gateway.process.logs import FLUSH_SECONDS, Log
 from gateway.process.metrics import Board
 from gateway.process.monitor import CallMonitor
 from gateway.process.router import Router
@@ -62,7 +62,11 @@ async def serve(settings: Settings, post: Post, log: Log, stopping: asyncio.Even
         ingress = Ingress(gateway, monitor)
         board = Board(post.board_folder, post.worker)
 
+        async def note_runs() -> None:
+            monitor.catch_up()
+
         def counts() -> bytes:
+            monitor.catch_up()
             monitor.counts.open_calls = ingress.open_calls
             monitor.counts.snapshot_age_seconds = gateway.keeper.age_seconds
             return msgspec.msgpack.encode(monitor.counts)
@@ -83,10 +87,12 @@ async def serve(settings: Settings, post: Post, log: Log, stopping: asyncio.Even
         gc.freeze()
         gc.set_threshold(20_000, 20, 20)
         async with doing(
+            Chore("run log", FLUSH_SECONDS, note_runs),
             Chore("claims", 1, ingress.release_claims),
             Chore("metrics", 1, lambda: asyncio.to_thread(board.post, counts())),
         ):
             await _run_server(settings, router, post.sockets, stopping)
+        monitor.catch_up()
 
 
 @contextlib.asynccontextmanager

@@ -87,14 +87,18 @@ async def _attempt(gateway: Gateway, call: Call, run: Run, secret: str) -> Reply
     streamed = call.request.framing != "unary"
     # With no deadline from the client, a stream may outlast the time allowed for retries.
     open_ended = streamed and "x-server-timeout" not in call.upstream_headers
+    seconds = max(call.seconds_left, 0) + _DEADLINE_GRACE_SECONDS
+    try:
+        await gateway.journal.commit()
+    except JournalFullError as full:
+        attempt.outcome, attempt.reason = "not_sent", "JOURNAL_FULL"
+        raise RefusalError(503, attempt.reason, str(full), retry_after_seconds=1) from None
     try:
         call.upstream = await gateway.client.send(
             credential.url(outbound.version, outbound.resource, in_project=outbound.in_project),
             call.upstream_headers,
             outbound.composition.data if outbound.composition else None,
-            MAX_DEADLINE_SECONDS
-            if open_ended
-            else max(call.seconds_left, 0) + _DEADLINE_GRACE_SECONDS,
+            MAX_DEADLINE_SECONDS if open_ended else seconds,
             streamed=streamed,
         )
     except TransportError as error:

@@ -28,6 +28,9 @@ class Connection(Protocol):
     @property
     def body_arrived(self) -> bool: ...
 
+    def reply_at_once(self, reply: Reply) -> bool:
+        """Write a whole reply in one step. False if it must go the ordinary way."""
+
 
 class Downstream:
     __slots__ = ("_receive", "_send", "connection", "headers", "method", "path", "query", "started")
@@ -79,6 +82,8 @@ class Downstream:
         """Send the whole reply; or, for a stream that has started, its last bytes."""
         body = reply.body
         if not self.started:
+            if len(body) <= _PIECE_BYTES and self.connection.reply_at_once(reply):
+                return
             await self.start(reply.status, [*reply.headers, (b"content-length", b"%d" % len(body))])
         if len(body) > _PIECE_BYTES:
             for start in range(0, len(body), _PIECE_BYTES):

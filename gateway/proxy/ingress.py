@@ -12,7 +12,9 @@ from gateway.proxy.pinning import pin
 from gateway.proxy.refusal import ClientGoneError, RefusalError, unavailable
 from gateway.proxy.relay import relay
 from gateway.proxy.reservation import reserve
+from gateway.proxy.run_headers import run_headers
 from gateway.proxy.settlement import settle
+from ledger.journal.writer import JournalFullError
 from ledger.runs.run import Run
 
 logger = logging.getLogger(__name__)
@@ -36,7 +38,9 @@ class Ingress:
         self.open_calls += 1
         try:
             await self._pass_through_phases(self._gateway, call)
-            if call.run is None and call.claimed_run_id is not None:
+            if call.run is not None:
+                await self._commit(call, call.run)
+            elif call.claimed_run_id is not None:
                 await self._release_claim(call.claimed_run_id)
             if call.reply is not None:
                 await downstream.finish(call.reply)
@@ -78,6 +82,17 @@ class Ingress:
         """Free the keys that could not be freed while the database was unreachable."""
         while self._unreleased_claims and await release(self._gateway, self._unreleased_claims[0]):
             del self._unreleased_claims[0]
+
+    async def _commit(self, call: Call, run: Run) -> None:
+        """The run's end is on disk before the reply's last byte leaves, and its headers say so."""
+        try:
+            await self._gateway.journal.commit()
+        except JournalFullError:
+            # The client still gets what has been paid for. The writer goes on trying.
+            if run.evidence_status == "enrolled":
+                run.evidence_status = "evidence_unavailable"
+        if call.reply is not None and not call.downstream.started:
+            call.reply.headers += run_headers(run)
 
     def _refuse(self, call: Call, refusal: RefusalError) -> None:
         # A stream that has begun is left unfinished, so that the client sees it break.

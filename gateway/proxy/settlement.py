@@ -1,7 +1,5 @@
 """The settle phase: the one exit. However a call ended, this prices it and records it."""
 
-import logging
-
 import msgspec
 
 from gateway.proxy.call import Call, Gateway
@@ -15,8 +13,6 @@ from ledger.prices.cost import cost_microusd, estimated_usage
 from ledger.runs.run import Run, encode_run
 from wire.reply import Reading
 from wire.usage import Usage
-
-logger = logging.getLogger(__name__)
 
 # These keep a final record inside the room that was set aside for it.
 _MAX_NAME_LENGTH = 128
@@ -102,24 +98,17 @@ def _record(gateway: Gateway, call: Call, run: Run) -> None:
     if call.answer is None and call.reply is not None and not call.downstream.started:
         # Our own error is no answer of the model's; the request alone is the evidence.
         call.answer = b""
-    try:
-        if run.evidence_status == "enrolled" and enrolment is not None:
-            if evidence := seal_evidence(call, run):
-                terms, reply = enrolment.encoded_terms, _kept_reply(call, run)
-                record = Record(run.id, True, encode_run(run), terms, evidence, reply)
-                if journal.close_run_with_content(record):
-                    return
-            run.evidence_status = "evidence_unavailable"
-        record = Record(run.id, True, encode_run(run), reply=_kept_reply(call, run))
-        if not (record.reply and journal.close_run_with_content(record)):
-            record.reply = record.reply and b""
-            journal.close_run(record)
-    except OSError:
-        # The client still gets what has been paid for, and the ledger will call it uncertain.
-        logger.exception("A run's end could not be recorded.", extra={"runId": run.id})
-    finally:
-        if call.reply is not None and not call.downstream.started:
-            call.reply.headers += run_headers(run)
+    if run.evidence_status == "enrolled" and enrolment is not None:
+        if evidence := seal_evidence(call, run):
+            terms, reply = enrolment.encoded_terms, _kept_reply(call, run)
+            record = Record(run.id, True, encode_run(run), terms, evidence, reply)
+            if journal.close_run_with_content(record):
+                return
+        run.evidence_status = "evidence_unavailable"
+    record = Record(run.id, True, encode_run(run), reply=_kept_reply(call, run))
+    if not (record.reply and journal.close_run_with_content(record)):
+        record.reply = record.reply and b""
+        journal.close_run(record)
 
 
 def _kept_reply(call: Call, run: Run) -> bytes | None:

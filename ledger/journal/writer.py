@@ -33,7 +33,7 @@ class JournalFullError(Exception):
 
 
 class JournalWriter:
-    """A record survives `kill -9` once it is appended, and a power cut from the next `sync`.
+    """A record survives `kill -9` from the next `flush`, and a power cut from the next `sync`.
 
     Disk blocks are allocated ahead of the writes, with enough for the final record of every open
     run, so a disk that fills up refuses new runs and never the end of one that has left.
@@ -53,12 +53,16 @@ class JournalWriter:
         self._file = _create(segment_path(self.folder, self._number))
         sync_folder(self.folder)
         sync_folder(root)
-        self._position = self._allocated = self._synced = self._open_runs = 0
+        # The frames not yet written run from `_written` to `_position`.
+        self._frames: list[bytes] = []
+        self._position = self._written = self._synced = self._allocated = self._open_runs = 0
+        self._failure: str | None = None
         self._survey()
 
     @property
     def has_room(self) -> bool:
-        return self._room_bytes > FINAL_RECORD_BYTES and self._disk_free_bytes > 2 * GROWTH_BYTES
+        roomy = self._room_bytes > FINAL_RECORD_BYTES and self._disk_free_bytes > 2 * GROWTH_BYTES
+        return roomy and self._failure is None
 
     @property
     def has_room_for_content(self) -> bool:
@@ -86,12 +90,33 @@ class JournalWriter:
 
     def close_run(self, record: Record) -> None:
         self._open_runs -= 1
-        self._write(frame(record))
+        self._add(frame(record))
+
+    async def commit(self) -> None:
+        """Flush, after giving the other calls that are ready their turn to share the write."""
+        if self._open_runs > 1 or len(self._frames) > 1:
+            await asyncio.sleep(0)
+        self.flush()
+
+    def flush(self) -> None:
+        """After a failure the frames are kept, and the next flush covers any torn one."""
+        if not self._frames:
+            return
+        data = b"".join(self._frames)
+        try:
+            if os.pwrite(self._file, data, self._written) != len(data):
+                raise OSError(0, "a write was cut short")
+        except OSError as error:
+            self._failure = f"The journal cannot be written: {error.strerror}."
+            raise JournalFullError(self._failure) from error
+        self._frames.clear()
+        self._written, self._failure = self._position, None
 
     async def sync(self) -> None:
         """Flush to disk, and start a new segment when it is time. Call it every SYNC_SECONDS."""
         if time.monotonic() - self._surveyed_at > _SURVEY_SECONDS:
             await asyncio.to_thread(self._survey)
+        self.flush()
         file, position = self._file, self._position
         # Ending a segment is what lets the drain delete it. While the drain is behind, or when
         # the segment is still young, there is nothing to gain.
@@ -104,26 +129,26 @@ class JournalWriter:
             await asyncio.to_thread(os.fsync, file)
 
     def close(self) -> None:
-        self._finish_segment(self._file, self._position)
+        with contextlib.suppress(JournalFullError):
+            self.flush()
+        self._finish_segment(self._file, self._written)
         if self._lock is not None:
             os.close(self._lock)
 
     def _append(self, framed: bytes, promising: int) -> None:
-        if len(framed) > self._room_bytes:
-            raise JournalFullError("The journal has reached its size limit.")
+        if self._failure or len(framed) > self._room_bytes:
+            raise JournalFullError(self._failure or "The journal has reached its size limit.")
         needed = self._position + len(framed) + (self._open_runs + promising) * FINAL_RECORD_BYTES
-        try:
-            if needed > self._allocated:
+        if needed > self._allocated:
+            try:
                 _allocate(self._file, self._allocated, needed + GROWTH_BYTES)
-                self._allocated = needed + GROWTH_BYTES
-            self._write(framed)
-        except OSError as error:
-            raise JournalFullError(f"The journal cannot be written: {error.strerror}.") from error
+            except OSError as error:
+                raise JournalFullError(f"The journal cannot grow: {error.strerror}.") from error
+            self._allocated = needed + GROWTH_BYTES
+        self._add(framed)
 
-    def _write(self, framed: bytes) -> None:
-        # After a failure the position stays, and the next frame covers the torn one.
-        if os.pwrite(self._file, framed, self._position) != len(framed):
-            raise OSError(0, "a write was cut short")
+    def _add(self, framed: bytes) -> None:
+        self._frames.append(framed)
         self._position += len(framed)
         self._room_bytes -= len(framed)
         self._content_room_bytes -= len(framed)
@@ -143,7 +168,7 @@ class JournalWriter:
             undo.pop_all()
             self._file, self._allocated = file, promised
             self._number += 1
-            self._position = self._synced = 0
+            self._position = self._written = self._synced = 0
             return True
         return False
 

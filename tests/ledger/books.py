@@ -11,6 +11,7 @@ from ledger.clock import now_ms
 from ledger.journal.drain import Drain
 from ledger.journal.intake import give_up_journals
 from ledger.journal.records import Record
+from ledger.journal.writer import JournalWriter
 from ledger.runs.ids import new_run_id
 from ledger.runs.receipts import get_receipt
 from ledger.runs.reconciliation import Decision, Selection, list_uncertain, reconcile
@@ -153,3 +154,11 @@ class Books:
         owner = self.organization_id
         found = await self.database.read(list_budgets, OPERATOR, owner, at_ms or now_ms(), owner)
         return found[0]
+
+
+class PromptWriter(JournalWriter):
+    """Flushes each record as it is added, as a serving process with one call under way does."""
+
+    def _add(self, framed):
+        super()._add(framed)
+        self.flush()

@@ -23,9 +23,8 @@ from sqlalchemy import delete
 from gateway.schema import metadata
 from ledger.clock import DAY_MS, day_of, now_ms
 from ledger.database.engine import open_database
-from ledger.journal.writer import JournalWriter
 from ledger.runs.folding import fold_old_runs
-from tests.ledger.books import Books, answered, record_of, refused, retried, timed_out
+from tests.ledger.books import Books, PromptWriter, answered, record_of, refused, retried, timed_out
 
 TABLES = ("runs", "open_runs", "entries", "unresolved", "balances", "folded_runs", "journals")
 RESERVED = 1_000
@@ -48,7 +47,7 @@ class Ledger(RuleBasedStateMachine):
         self.books, self.wait = books, wait
         for name in TABLES:
             wait(books.execute(delete(metadata.tables[name])))
-        self.writer = JournalWriter(books.root, 2**30)
+        self.writer = PromptWriter(books.root, 2**30)
         self.in_flight = {}
         # By run id: what the journals say, what they said at the last drain, and what is booked.
         self.written, self.drained, self.booked = {}, {}, {}
@@ -95,7 +94,7 @@ class Ledger(RuleBasedStateMachine):
     @rule()
     def crash(self):
         self.writer.close()
-        self.writer = JournalWriter(self.books.root, 2**30)
+        self.writer = PromptWriter(self.books.root, 2**30)
         self.in_flight.clear()
 
     @rule(rotating=st.booleans())

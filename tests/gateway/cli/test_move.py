@@ -4,9 +4,8 @@ import pytest
 from sqlalchemy import update
 
 from ledger.journal.folder import try_lock
-from ledger.journal.writer import JournalWriter
 from ledger.runs.tables import balances
-from tests.ledger.books import answered, record_of
+from tests.ledger.books import PromptWriter, answered, record_of
 
 KEY = "AIzaSyNotARealKey-000000000000000001234"
 MOVE = "database move-to-postgres"
@@ -26,7 +25,7 @@ def target(postgres):
 
 @pytest.fixture
 def writer(cli, settings):
-    return JournalWriter(settings.journal_dir, 1 << 30)
+    return PromptWriter(settings.journal_dir, 1 << 30)
 
 
 def test_the_printed_variables_open_the_same_installation(cli, target, writer, settings, tmp_path):

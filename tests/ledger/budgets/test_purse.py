@@ -10,8 +10,7 @@ from ledger.budgets.standing import Cap
 from ledger.clock import DAY_MS, day_of, now_ms
 from ledger.errors import UnavailableError
 from ledger.journal.drain import Drain
-from ledger.journal.writer import JournalWriter
-from tests.ledger.books import answered, record_of
+from tests.ledger.books import PromptWriter, answered, record_of
 
 WAIT_SECONDS = 20
 
@@ -24,7 +23,7 @@ class Holder:
         self.at_ms = day_of(now_ms()) * DAY_MS
         self.connected = True
         self.leases = 0
-        self.writer = JournalWriter(books.root, 2**30)
+        self.writer = PromptWriter(books.root, 2**30)
         self.purse = Purse(self, self.writer.id, lambda: self.at_ms)
 
     async def read(self, *arguments):

@@ -12,8 +12,7 @@ from ledger.journal.drain import Drain
 from ledger.journal.folder import backlog_bytes, journal_folders, segment_path
 from ledger.journal.records import frame
 from ledger.journal.tables import journals
-from ledger.journal.writer import JournalWriter
-from tests.ledger.books import answered, record_of, refused, retried
+from tests.ledger.books import PromptWriter, answered, record_of, refused, retried
 
 LIMIT_BYTES = 2**30
 
@@ -21,9 +20,9 @@ WRITE_AND_DIE = """
 import os, signal, sys
 from pathlib import Path
 from ledger.journal.records import read_frames
-from ledger.journal.writer import JournalWriter
+from tests.ledger.books import PromptWriter
 
-writer = JournalWriter(Path(sys.argv[1]), 2**30)
+writer = PromptWriter(Path(sys.argv[1]), 2**30)
 for record in read_frames(sys.stdin.buffer.read())[0]:
     (writer.close_run if record.final else writer.open_run)(record)
 os.kill(os.getpid(), signal.SIGKILL)
@@ -37,14 +36,14 @@ def serve(writer, books, cost_microusd):
 
 
 def dead_journal(books, content):
-    writer = JournalWriter(books.root, LIMIT_BYTES)
+    writer = PromptWriter(books.root, LIMIT_BYTES)
     writer.close()
     segment_path(writer.folder, 1).write_bytes(content)
 
 
 @pytest.fixture
 def writer(books):
-    writer = JournalWriter(books.root, LIMIT_BYTES)
+    writer = PromptWriter(books.root, LIMIT_BYTES)
     yield writer
     writer.close()
 
@@ -154,7 +153,7 @@ class Failing:
 @pytest.mark.parametrize("restarts", [False, True])
 async def test_a_drain_that_stops_at_any_step_counts_each_run_once(books, commits, restarts):
     for nth in itertools.count(1):
-        writer = JournalWriter(books.root, LIMIT_BYTES)
+        writer = PromptWriter(books.root, LIMIT_BYTES)
         serve(writer, books, 1)
         writer.open_run(record_of(books.run(100)))
         await writer.sync()

@@ -9,14 +9,13 @@ from ledger.budgets.slice import CapReachedError
 from ledger.clock import DAY_MS, now_ms
 from ledger.errors import ForbiddenError
 from ledger.journal.intake import give_up_journals
-from ledger.journal.writer import JournalWriter
 from ledger.runs.reconciliation import Rule, apply_standing_rule, set_standing_rule
-from tests.ledger.books import answered, record_of, retried, timed_out
+from tests.ledger.books import PromptWriter, answered, record_of, retried, timed_out
 
 
 class Host:
     def __init__(self, books):
-        self.writer = JournalWriter(books.root, 2**30)
+        self.writer = PromptWriter(books.root, 2**30)
         self.purse = Purse(books.database, self.writer.id, now_ms)
 
     async def die(self):

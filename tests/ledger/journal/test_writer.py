@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from ledger.journal.writer import JournalFullError, JournalWriter
-from tests.ledger.books import answered, record_of
+from ledger.journal.writer import JournalFullError
+from tests.ledger.books import PromptWriter, answered, record_of
 
 MEBIBYTE = 2**20
 
@@ -54,7 +54,7 @@ async def test_near_the_limit_content_goes_first_then_new_runs_until_it_is_drain
     books, monkeypatch
 ):
     monkeypatch.setattr("ledger.journal.writer._SURVEY_SECONDS", 0)
-    writer = JournalWriter(books.root, MEBIBYTE)
+    writer = PromptWriter(books.root, MEBIBYTE)
     large = books.run()
     writer.open_run(record_of(large))
     too_much = bytes(int(0.85 * MEBIBYTE))
@@ -74,7 +74,7 @@ async def test_near_the_limit_content_goes_first_then_new_runs_until_it_is_drain
 
 async def test_steady_traffic_that_is_drained_never_meets_a_small_limit(books, monkeypatch):
     monkeypatch.setattr("ledger.journal.writer._SURVEY_SECONDS", 0)
-    writer = JournalWriter(books.root, MEBIBYTE)
+    writer = PromptWriter(books.root, MEBIBYTE)
     for _ in range(15):
         writer.open_run(record_of(run := books.run()))
         assert writer.close_run_with_content(record_of(answered(run, 1), evidence=bytes(100_000)))
@@ -85,7 +85,7 @@ async def test_steady_traffic_that_is_drained_never_meets_a_small_limit(books, m
 
 async def test_a_full_disk_loses_no_run_that_had_left(books, small_disk):
     books.root = small_disk / "journal"
-    writer = JournalWriter(books.root, 2**30)
+    writer = PromptWriter(books.root, 2**30)
     opened = open_until_full(writer, books)
     with pytest.raises(OSError, match=f"Errno {errno.ENOSPC}"):
         (small_disk / "filler").write_bytes(bytes(MEBIBYTE))
@@ -103,7 +103,7 @@ async def test_a_full_disk_loses_no_run_that_had_left(books, small_disk):
 
 
 async def test_a_file_that_cannot_grow_loses_no_run_that_had_left(books):
-    writer = JournalWriter(books.root, 2**30)
+    writer = PromptWriter(books.root, 2**30)
     with files_limited_to(MEBIBYTE):
         opened = open_until_full(writer, books)
         close_all(writer, opened)

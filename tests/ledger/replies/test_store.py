@@ -1,8 +1,7 @@
 import asyncio
 
-from ledger.journal.writer import JournalWriter
 from ledger.replies.store import Claim, expire_replies, make_claim, read_claim, release_claim
-from tests.ledger.books import answered, record_of
+from tests.ledger.books import PromptWriter, answered, record_of
 
 EXPIRY_MS = 1_000
 
@@ -29,7 +28,7 @@ async def test_a_key_is_free_again_once_it_is_released_or_expired(database):
 
 
 async def test_after_a_crash_only_a_call_that_never_left_frees_its_key(books, database):
-    writer = JournalWriter(books.root, 2**30)
+    writer = PromptWriter(books.root, 2**30)
     runs = {b"ended": books.run(), b"cut": books.run(), b"unsent": books.run()}
     for key, run in runs.items():
         await database.write(make_claim, claim(run.id, key, writer.id), 0)
