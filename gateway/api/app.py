@@ -15,6 +15,8 @@ from gateway.api.controllers.bindings import Bindings, Pools
 from gateway.api.controllers.budgets import Budgets
 from gateway.api.controllers.endpoints import Endpoints
 from gateway.api.controllers.organizations import Organizations, Resources
+from gateway.api.controllers.policies import Policies
+from gateway.api.controllers.policy_resources import Agents, Consents, Contracts
 from gateway.api.controllers.prices import PriceOverrides, Prices
 from gateway.api.controllers.reconciliations import OperatorReconciliations, Reconciliations
 from gateway.api.controllers.runs import Runs
@@ -43,6 +45,10 @@ CONTROLLERS = (
     Usage,
     Prices,
     PriceOverrides,
+    Consents,
+    Contracts,
+    Agents,
+    Policies,
 )
 
 

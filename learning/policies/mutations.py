@@ -2,16 +2,18 @@
 
 import hashlib
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Concatenate, ParamSpec, TypeVar, get_type_hints
 
 import msgspec
 from sqlalchemy import Connection, delete, select, update
 
 from learning.policies.tables import mutation_receipts as receipts
+from ledger.accounts.actors import Actor
 from ledger.clock import DAY_MS, now_ms
 from ledger.database.rows import upsert
 from ledger.errors import ConflictError, InvalidError
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 MIN_KEY_LENGTH = 16
@@ -70,6 +72,28 @@ def apply_once(
             code="idempotency_conflict",
         )
     return msgspec.json.decode(first.receipt, type=kind)
+
+
+def configure_once(
+    tx: Connection,
+    actor: Actor,
+    organization_id: str,
+    mutation: Mutation,
+    service: Callable[Concatenate[Connection, Actor, str, P], T],
+    /,
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> T:
+    """`apply_once` for an admin's service function, whose return type is that of the receipt."""
+    actor.require_admin(organization_id)
+    kind: type[T] = get_type_hints(service)["return"]
+    return apply_once(
+        tx,
+        organization_id,
+        mutation,
+        kind,
+        lambda: service(tx, actor, organization_id, *args, **kwargs),
+    )
 
 
 def expire_receipts(tx: Connection, at_ms: int) -> int:

@@ -16,6 +16,7 @@ from ledger.clock import now_ms
 from ledger.runs.ids import new_run_id
 from ledger.runs.run import Attempt, Run, encode_run
 from ledger.runs.store import store_runs
+from tests.gateway.api.templates import CONFIG, fill
 from wire.usage import Usage
 
 
@@ -141,7 +142,24 @@ def furnish(root, store_run):
         await root.ok("POST", f"{org}/endpoints/{tenant.endpoint_id}/skills", {"text": "Be kind."})
         await root.ok("POST", f"{org}/resources", {"name": f"files/{name}"})
         await root.ok("PATCH", f"{org}/budget", {"dailyMicrousd": 5000})
-        return tenant, {
+        await root.ok("PATCH", org, {"learningGranted": True})
+        fabric = f"{org}/agent-fabric"
+        spare_id = await add(f"{org}/endpoints", name="spare", bindingId=binding_id)
+        learning = {
+            "contractId": await add(f"{fabric}/evaluation-contracts/starter"),
+            "evidencePolicyId": await add(f"{fabric}/evidence-policies"),
+            "consentId": await add(f"{fabric}/evidence-policies"),
+            "spareEndpointId": spare_id,
+            "agentId": await add(
+                f"{fabric}/managed-agents", name="a", endpointId=spare_id, dedicatedEndpoint=True
+            ),
+        }
+        config = fill(
+            CONFIG, learning | {"endpointId": tenant.endpoint_id, "bindingId": binding_id}
+        )
+        policy = await root.ok("POST", f"{fabric}/learning-policies", {"config": config})
+        return tenant, learning | {
+            "policyId": policy["policyId"],
             "orgId": tenant.organization_id,
             "endpointId": tenant.endpoint_id,
             "bindingId": binding_id,

@@ -6,12 +6,15 @@ import schemathesis
 
 from gateway.api.openapi import describe, operations
 from ledger.accounts.actors import Scope
+from tests.gateway.api.templates import CONFIG, fill
 
 SCOPES = get_args(Scope)
 NAME = {"name": "new"}
 CAP = {"dailyMicrousd": 1}
 RELEASE = {"resolution": "release", "reason": "Not on the invoice."}
 PRICE = {"inputMicrousdPerMtok": 1, "outputMicrousdPerMtok": 2}
+AGENT_CONFIG = CONFIG | {"endpointId": None, "managedAgentId": "{agentId}"}
+ACTIVATION = {"action": "activate", "confirmation": "ACTIVATE EVALUATION CONTRACT {contractId}"}
 # For each route, the least role or scope that may call it, and a body or query that it accepts.
 RULES = {
     "create_organization": ("operator", NAME | {"funding": "byok"}),
@@ -71,15 +74,19 @@ RULES = {
     "set_override": ("operator", {"model": "new", "price": PRICE}),
     "list_overrides": ("operator", None),
     "remove_override": ("operator", None),
+    "grant_consent": ("admin", {}),
+    "list_consents": ("evals:read", None),
+    "withdraw_consent": ("admin", None),
+    "list_contracts": ("evals:read", None),
+    "install_starter_contract": ("admin", None),
+    "change_contract": ("admin", ACTIVATION | {"contractId": "{contractId}"}),
+    "create_agent": ("admin", NAME | {"endpointId": "{endpointId}"}),
+    "list_agents": ("evals:read", None),
+    "list_policies": ("evals:read", None),
+    "create_policy": ("admin", {"config": AGENT_CONFIG}),
+    "replace_policy": ("admin", {"expectedRevision": 1, "config": CONFIG}),
+    "list_policy_revisions": ("evals:read", None),
 }
-
-
-def fill(value, ids):
-    if isinstance(value, dict):
-        return {name: fill(each, ids) for name, each in value.items()}
-    if isinstance(value, list):
-        return [fill(each, ids) for each in value]
-    return value.format(**ids) if isinstance(value, str) else value
 
 
 def request(method, path, given, ids):

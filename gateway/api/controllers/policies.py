@@ -1,0 +1,64 @@
+"""Learning policies."""
+
+from typing import Annotated
+
+from litestar import Controller, get, patch, post
+from msgspec import Meta
+
+from gateway.api.call import Call
+from gateway.api.controllers.runs import Paging
+from gateway.api.shapes import POLICIES, Body, Id, Input, Query
+from learning.policies import catalog, editing
+from learning.policies.catalog import PolicyPage, RevisionPage
+from learning.policies.config import PolicyConfig
+from learning.policies.mutations import configure_once
+from learning.policies.policy import Policy
+
+
+class NewPolicy(Input, frozen=True):
+    config: PolicyConfig
+
+
+class PolicyReplacement(Input, frozen=True):
+    expected_revision: Annotated[int, Meta(ge=1)]
+    config: PolicyConfig
+
+
+class Policies(Controller):
+    path = POLICIES
+
+    @get()
+    async def list_policies(self, request: Call, org_id: Id, params: Query[Paging]) -> PolicyPage:
+        """List the policies, oldest first."""
+        return await request.read(catalog.list_policies, org_id, params.limit, params.cursor)
+
+    @post(idempotent=True)
+    async def create_policy(self, request: Call, org_id: Id, data: Body[NewPolicy]) -> Policy:
+        """Create a policy. Unless it is a study, it enrols its endpoint."""
+        return await request.write(
+            configure_once, org_id, request.mutation(data), editing.create_policy, data.config
+        )
+
+    @patch("/{policy_id:str}", idempotent=True)
+    async def replace_policy(
+        self, request: Call, org_id: Id, policy_id: Id, data: Body[PolicyReplacement]
+    ) -> Policy:
+        """Replace a policy's whole configuration."""
+        return await request.write(
+            configure_once,
+            org_id,
+            request.mutation(data),
+            editing.replace_policy,
+            policy_id,
+            data.expected_revision,
+            data.config,
+        )
+
+    @get("/{policy_id:str}/revisions")
+    async def list_policy_revisions(
+        self, request: Call, org_id: Id, policy_id: Id, params: Query[Paging]
+    ) -> RevisionPage:
+        """List each configuration that a policy has had, and who set it, newest first."""
+        return await request.read(
+            catalog.list_revisions, org_id, policy_id, params.limit, params.cursor
+        )
