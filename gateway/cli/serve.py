@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from pathlib import Path
@@ -68,7 +69,7 @@ def serve(
     data_dir: Path | None,
 ) -> None:
     """Run the gateway."""
-    _log_directly()
+    _begin()
     settings = settings_for(data_dir)
     if workers > 1 and settings.redis_url is None:
         raise SetupError("Set DHARMA_REDIS_URL: without it each worker would have its own limits.")
@@ -96,13 +97,15 @@ def serve(
 @data_dir_option
 def worker(data_dir: Path | None) -> None:
     """Run background work alone, with no serving."""
-    _log_directly()
+    _begin()
     settings = settings_for(data_dir)
     asyncio.run(_check(settings))
     run_until_stopped(lambda _, stopping: work(settings, stopping, drains=False))
 
 
-def _log_directly() -> None:
+def _begin() -> None:
+    # As a container's first process we would otherwise ignore it, while we wait for `init`.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     logging.basicConfig(handlers=[DirectLog()], level=logging.WARNING)
     logging.getLogger("gateway").setLevel(logging.INFO)
 
