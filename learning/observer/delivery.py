@@ -1,0 +1,111 @@
+"""Emptying the outbox into the gateway."""
+
+import os
+import time
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from learning.observer.errands import ObserverError, describe, logger
+from learning.observer.link import Link, Loop, RefusedError
+from learning.observer.outbox import DamagedError, Item, Outbox, read_item
+from wire.capture import split_capture
+from wire.outcome import EvidenceReceipt
+
+MAX_ATTEMPTS = 3
+MAX_WAIT_SECONDS = 5
+# These conflicts are about the policy or the moment. Any other is about the item, for good.
+_PASSING_CONFLICTS = frozenset({"policy_paused", "capture_incomplete"})
+
+
+class Refusal(msgspec.Struct, frozen=True):
+    path: Path
+    why: str
+
+
+class FlushReport(msgspec.Struct):
+    delivered: int = 0
+    # What is left for a later flush.
+    waiting: int = 0
+    # What this flush set aside.
+    refused: list[Refusal] = []
+    # The ids of requests whose process died before they ended.
+    interrupted: list[str] = []
+    # Why the flush stopped early, if it did.
+    error: str | None = None
+
+
+class Delivery:
+    """One pass over what is waiting."""
+
+    def __init__(self, link: Link, outbox: Outbox, loop: Loop) -> None:
+        self._link, self._outbox, self._loop = link, outbox, loop
+        self._report = FlushReport()
+
+    def run(self) -> FlushReport:
+        report = self._report
+        for step in (self._deliver_all, self._take_stock):
+            try:
+                step()
+            except Exception as error:  # noqa: BLE001
+                report.error = describe(error)
+                logger.warning("Flushing stopped: %s", report.error)
+        return report
+
+    def _deliver_all(self) -> None:
+        paths = self._outbox.waiting()
+        token = self._link.token(self._loop) if paths else ""
+        for path in paths:
+            with self._outbox.claim(path) as file:
+                if file:
+                    self._deliver(token, path, file)
+
+    def _take_stock(self) -> None:
+        self._report.interrupted = self._outbox.tidy()
+        self._report.waiting = len(self._outbox.waiting())
+
+    def _deliver(self, token: str, path: Path, file: BinaryIO) -> None:
+        try:
+            if item := read_item(file):
+                self._upload(token, item)
+                path.unlink()
+                self._report.delivered += 1
+        except ObserverError as error:
+            if not _is_final(error):
+                # To the back, in case the trouble is with this item alone.
+                os.utime(path)
+                raise
+            refusal = Refusal(self._outbox.set_aside(path, str(error)), str(error))
+            self._report.refused.append(refusal)
+            logger.error("Evidence is set aside in %s: %s", refusal.path, refusal.why)
+
+    def _upload(self, token: str, item: Item) -> None:
+        label, capture_hash = item.label, None
+        if label.scope is None:
+            receipt = self._post(token, "/observations", item.evidence)
+        else:
+            capture_hash = label.hash
+            for packet in split_capture(label.scope, item.evidence):
+                receipt = self._post(token, "/observations/native", msgspec.json.encode(packet))
+        if not receipt.acknowledges(label.request_id, capture_hash):
+            raise ObserverError(f"the receipt for {label.request_id} does not show it sealed")
+
+    def _post(self, token: str, path: str, body: bytes) -> EvidenceReceipt:
+        for attempt in range(1, MAX_ATTEMPTS):
+            try:
+                return self._link.post(token, path, body, EvidenceReceipt)
+            except RefusedError as refusal:
+                wait_seconds = attempt if refusal.wait_seconds is None else refusal.wait_seconds
+                if refusal.status != 429 or wait_seconds > MAX_WAIT_SECONDS:
+                    raise
+            time.sleep(wait_seconds)
+        return self._link.post(token, path, body, EvidenceReceipt)
+
+
+def _is_final(error: ObserverError) -> bool:
+    if not isinstance(error, RefusedError):
+        return isinstance(error, DamagedError)
+    if error.code is None or error.code in _PASSING_CONFLICTS:
+        return False
+    return error.status in (400, 409, 413, 422)

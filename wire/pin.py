@@ -1,0 +1,41 @@
+"""A pin: the skill that one logical request gets, settled before the request is made."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from wire.skill import SignedSkill
+
+# The gateway's own runs are evidence under this prefix, so no caller may use it.
+MANAGED_PREFIX = "managed:"
+
+# `$` would let a final line break through in Python, and JSON Schema has no `\Z`.
+RequestId = Annotated[str, Meta(pattern=r"^[!-~]+$(?!\n)", max_length=200)]
+SessionId = Annotated[str, Meta(min_length=1, max_length=200)]
+Identifier = Annotated[str, Meta(min_length=1, max_length=200)]
+Hash = Annotated[str, Meta(pattern=r"^sha256:[0-9a-f]{64}$", max_length=71)]
+Instant = Annotated[int, Meta(ge=0, le=2**53)]
+
+
+class Closed(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    """What a client sends. A misspelt field is refused, never ignored."""
+
+
+class PinRequest(Closed, frozen=True):
+    request_id: RequestId
+    session_id: SessionId | None = None
+
+
+class Pin(msgspec.Struct, frozen=True, rename="camel", kw_only=True):
+    """A durable assignment or, with `pinned` false and no `pinId`, a preview of one."""
+
+    pinned: bool
+    pin_id: str | None
+    organization_id: str
+    policy_id: str
+    policy_revision: int
+    endpoint_id: str
+    request_id: str
+    assigned_at_ms: int
+    skill: SignedSkill | None
