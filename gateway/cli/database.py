@@ -15,7 +15,7 @@ from gateway.cli.session import Report, Session, with_session
 from gateway.cli.status import count_writers
 from gateway.cli.text import counted
 from gateway.settings import Settings, read_secret_file
-from learning.evidence.intake import take_runs
+from learning.evidence.sink import RunSink
 from ledger.database.engine import open_database
 from ledger.database.migrate import migrate
 from ledger.database.transfer import Transfer, transfer_database
@@ -60,7 +60,7 @@ async def move_to_postgres(session: Session, to: str | None, to_file: Path | Non
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(target.close)
         stack.enter_context(_gateway_stopped(settings))
-        drain = Drain(session.database, settings.journal_dir, take_runs)
+        drain = Drain(session.database, settings.journal_dir, RunSink(session.keyring.master_keys))
         while journal_folders(settings.journal_dir):
             _require_no_writer(settings)
             await drain.step()

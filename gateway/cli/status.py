@@ -9,9 +9,9 @@ from sqlalchemy import Connection, FromClause, func, select
 from gateway import __version__
 from gateway.cli.session import Report, Session, with_session
 from gateway.cli.text import aligned
-from learning.evidence.tables import evidence
+from learning.evidence.tables import stores
 from ledger.accounts.tables import endpoints, organizations
-from ledger.database.rows import View
+from ledger.database.rows import View, total
 from ledger.journal.folder import backlog_bytes, journal_folders, writer_is_alive
 from ledger.money import format_usd
 from ledger.runs.tables import balances, open_runs, unresolved
@@ -65,7 +65,7 @@ def _read_status(tx: Connection, session: Session) -> Status:
     # Balances have a row for a day's runs, so this does not slow down as runs mount up.
     columns = (balances.c.runs, balances.c.settled_microusd, balances.c.uncertain_microusd)
     sums = tx.execute(select(*map(func.sum, columns))).one()
-    runs, settled_microusd, uncertain_microusd = (int(total or 0) for total in sums)
+    runs, settled_microusd, uncertain_microusd = (int(each or 0) for each in sums)
     return Status(
         version=__version__,
         database=tx.dialect.name,
@@ -76,7 +76,7 @@ def _read_status(tx: Connection, session: Session) -> Status:
         endpoints=count(endpoints),
         runs=runs,
         open_runs=count(open_runs),
-        evidence=count(evidence),
+        evidence=tx.execute(select(total(stores.c.members))).scalar_one(),
         settled_microusd=settled_microusd,
         uncertain=count(unresolved),
         uncertain_microusd=uncertain_microusd,

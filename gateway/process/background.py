@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from gateway.installation import Installation, open_installation
 from gateway.process.chores import Chore, doing
 from gateway.settings import Settings
-from learning.evidence.intake import take_runs
+from learning.evidence.sink import RunSink
+from learning.evidence.upkeep import erase_overdue, erase_withdrawn
 from learning.policies.mutations import expire_receipts
 from learning.skills.publishing import renew_skills
 from ledger.clock import day_of, now_ms
@@ -26,6 +27,8 @@ logger = logging.getLogger(__name__)
 DRAIN_SECONDS = 0.1
 UPKEEP_SECONDS = 60
 _LOOKOUT_SECONDS = 1
+_ERASURE_SECONDS = 1
+_RETENTION_SECONDS = 10
 
 
 async def work(settings: Settings, stopping: asyncio.Event, *, drains: bool) -> None:
@@ -56,7 +59,8 @@ def _drain_of(installation: Installation) -> Iterator[Drain | None]:
         yield None
         return
     try:
-        yield Drain(installation.database, installation.settings.journal_dir, take_runs)
+        sink = RunSink(installation.keyring.master_keys)
+        yield Drain(installation.database, installation.settings.journal_dir, sink)
     finally:
         os.close(lock)
 
@@ -76,6 +80,8 @@ def _upkeep(installation: Installation) -> list[Chore]:
         Chore("receipt expiry", UPKEEP_SECONDS, lambda: write(expire_receipts, now_ms())),
         Chore("standing rule", UPKEEP_SECONDS, lambda: write(apply_standing_rule, now_ms())),
         Chore("run folding", UPKEEP_SECONDS, fold),
+        Chore("withdrawals", _ERASURE_SECONDS, lambda: erase_withdrawn(installation.database)),
+        Chore("retention", _RETENTION_SECONDS, lambda: erase_overdue(installation.database)),
         Chore("lost journals", _LOOKOUT_SECONDS, _Lookout(installation).step),
     ]
 

@@ -23,6 +23,14 @@ class Terms(msgspec.Struct, frozen=True, array_like=True):
     consent_id: str
 
 
+class Cut(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """Where an attachment was taken out of an exchange, and a stand-in left."""
+
+    in_reply: bool
+    start: int
+    digest: bytes
+
+
 class Exchange(msgspec.Struct, frozen=True, array_like=True, gc=False):
     # The client's own bytes. With the skill and its span they give what Google got.
     request: bytes
@@ -31,20 +39,20 @@ class Exchange(msgspec.Struct, frozen=True, array_like=True, gc=False):
     http_status: int
     framing: Framing
     reply: bytes
+    # Whatever else an observation or a capture said that is content.
+    details: bytes = b""
+    # Only in the store: an exchange that has been opened is whole.
+    cuts: tuple[Cut, ...] = ()
 
 
-_encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(Exchange).decode
+encode_exchange = msgspec.msgpack.Encoder().encode
+decode_exchange = msgspec.msgpack.Decoder(Exchange).decode
 decode_terms = msgspec.msgpack.Decoder(Terms).decode
 
 
 def encode_terms(terms: Terms) -> bytes:
-    return _encode(terms)
+    return msgspec.msgpack.encode(terms)
 
 
 def seal_exchange(cipher: Cipher, evidence_id: str, exchange: Exchange) -> bytes:
-    return cipher.seal(_encode(exchange), evidence_id)
-
-
-def open_exchange(cipher: Cipher, evidence_id: str, sealed: bytes) -> Exchange:
-    return _decode(cipher.open(sealed, evidence_id))
+    return cipher.seal(encode_exchange(exchange), evidence_id)

@@ -1,41 +1,108 @@
-"""What learning takes from the gateway's runs as they are drained."""
+"""The way in for evidence of calls that did not pass through the gateway."""
 
-from collections.abc import Sequence
+from typing import Literal
 
-from sqlalchemy import Connection
+import msgspec
+from sqlalchemy import Connection, insert, select
 
-from learning.evidence.exchange import decode_terms
-from learning.evidence.tables import evidence
-from learning.skills.revisions import record_adoptions
-from ledger.database.rows import insert_many
-from ledger.journal.records import Record
-from ledger.runs.run import Run
-from wire.routes import GENERATIONS
+from learning.evidence.arrivals import Arrival, prepare
+from learning.evidence.exchange import MAX_EXCHANGE_BYTES, Exchange, Terms, encode_exchange
+from learning.evidence.filing import Filing
+from learning.evidence.keys import load_endpoint_keys
+from learning.evidence.members import Facts, Member, MissingEvidenceError, read_members
+from learning.evidence.stores import Store, lock_store, save_stores
+from learning.evidence.tables import logical_ids
+from learning.evidence.tombstones import GATEWAY_PREFIX, Tombstones
+from learning.policies.access import require_intake
+from learning.policies.consents import Consent
+from learning.policies.policy import Policy
+from ledger.accounts.vault import MasterKeys
+from ledger.clock import now_ms
+from ledger.errors import ConflictError, InvalidError, TooLargeError
+from ledger.runs.ids import new_run_id
 
 
-def take_runs(tx: Connection, finished: Sequence[tuple[Run, Record]]) -> None:
-    rows = []
-    first_uses: dict[tuple[str, int], str] = {}
-    for run, record in finished:
-        skill_sent = run.attempts[-1].skill_sent
-        if skill_sent and run.skill_revision and run.answered and run.operation in GENERATIONS:
-            first_uses.setdefault((run.endpoint_id, run.skill_revision), run.id)
-        if record.evidence and record.evidence_terms:
-            terms = decode_terms(record.evidence_terms)
-            rows.append(
-                (
-                    run.id,
-                    run.organization_id,
-                    run.endpoint_id,
-                    terms.policy_id,
-                    terms.policy_version,
-                    terms.consent_id,
-                    run.status,
-                    run.model,
-                    run.skill_hash if skill_sent else None,
-                    run.started_at_ms + (run.duration_ms or 0),
-                    record.evidence,
-                )
-            )
-    insert_many(tx, evidence, rows)
-    record_adoptions(tx, first_uses)
+class Submission(msgspec.Struct, frozen=True, kw_only=True):
+    """A redelivery must be equal in every field, so put nothing here that changes between two."""
+
+    logical_id: str
+    source: Literal["observed", "native"]
+    # `request` is a Gemini request body without the skill. Content groups come from it.
+    exchange: Exchange
+    status: Literal["completed", "failed", "cancelled"]
+    model: str
+    # Only of a skill that is known to have gone upstream.
+    skill_hash: str | None = None
+    started_at_ms: int | None = None
+    completed_at_ms: int
+    # Whether part of the request is known only by a hash or a summary, and cannot be replayed.
+    hashes_only: bool = False
+    calibration: bool = False
+
+
+def admit_evidence(tx: Connection, keys: MasterKeys, policy: Policy, item: Submission) -> Member:
+    """Store one logical request. A redelivery gets the first member, even from a paused policy."""
+    _check(item)
+    endpoint_keys = load_endpoint_keys(tx, keys, policy.organization_id, policy.endpoint_id)
+    digest = endpoint_keys.digest(msgspec.msgpack.encode((policy.id, item)))
+    arrival = prepare(
+        endpoint_keys,
+        new_run_id(policy.organization_id, now_ms()),
+        item.started_at_ms or item.completed_at_ms,
+        _facts(policy, item),
+        encode_exchange(item.exchange),
+    )
+    store = lock_store(tx, policy.endpoint_id)
+    member_id = _first_delivery(tx, store, item.logical_id, digest)
+    if member_id is None:
+        member_id, consent = arrival.id, _consent_for(tx, store, policy, arrival)
+        filing = Filing(tx, [arrival])
+        filing.file(
+            store, endpoint_keys, {consent.id: consent}, [arrival], calibration=item.calibration
+        )
+        filing.save()
+        tx.execute(insert(logical_ids).values((store.id, item.logical_id, member_id, digest)))
+        save_stores(tx, [store])
+    return read_members(tx, store, [member_id], now_ms())[0]
+
+
+def _check(item: Submission) -> None:
+    if item.logical_id.startswith(GATEWAY_PREFIX):
+        raise InvalidError(f"A logical request id cannot start with `{GATEWAY_PREFIX}`.")
+    if len(item.exchange.request) + len(item.exchange.reply) > MAX_EXCHANGE_BYTES:
+        raise TooLargeError(f"A request and its answer can have {MAX_EXCHANGE_BYTES} bytes in all.")
+
+
+def _facts(policy: Policy, item: Submission) -> Facts:
+    return Facts(
+        Terms(policy.id, policy.version, policy.config.evidence_policy_id),
+        item.source,
+        item.logical_id,
+        item.status,
+        item.model,
+        item.skill_hash,
+        item.completed_at_ms,
+        not_replayable="hashes_only" if item.hashes_only else None,
+    )
+
+
+def _first_delivery(tx: Connection, store: Store, logical_id: str, digest: bytes) -> str | None:
+    query = select(logical_ids).filter_by(store_id=store.id, logical_id=logical_id)
+    first = tx.execute(query).first()
+    if first is not None and first.content_digest != digest:
+        raise ConflictError(
+            "This logical request id was delivered before, with other content.",
+            code="logical_request_conflict",
+        )
+    return None if first is None else str(first.member_id)
+
+
+def _consent_for(tx: Connection, store: Store, policy: Policy, arrival: Arrival) -> Consent:
+    consent = require_intake(tx, policy)
+    subject = (arrival.id, arrival.facts.logical_id, arrival.session_key)
+    tombstones = Tombstones(tx, store, (), lambda: [subject])
+    if arrival.started_at_ms <= store.withdrawn_at_ms or tombstones.cover(None, *subject):
+        raise MissingEvidenceError("withdrawn")
+    for mime_type, size_bytes in arrival.media:
+        consent.require_covers(mime_type, size_bytes)
+    return consent

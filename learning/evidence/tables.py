@@ -1,20 +1,132 @@
-from sqlalchemy import Column, LargeBinary, Table
+"""The drain writes these, and must never be refused, so they have no foreign keys."""
 
-from ledger.database.schema import identifier, metadata, number, text
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Index,
+    LargeBinary,
+    PrimaryKeyConstraint,
+    String,
+    Table,
+    UniqueConstraint,
+)
 
-# A gateway run's evidence has the run's id. It has no foreign keys: a drain must never be refused.
+from ledger.database.schema import Serial, identifier, metadata, number, text
+
+
+def _integer_key(name: str) -> Column[int]:
+    """On SQLite it is the row's own number, and needs no index beside the table."""
+    return Column(name, Serial, primary_key=True, autoincrement=False)
+
+
+# One for each endpoint. Whoever adds or erases the endpoint's evidence locks this row first.
+stores = Table(
+    "evidence_stores",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("endpoint_id", String, nullable=False, unique=True),
+    text("organization_id"),
+    number("members"),
+    number("kept_bytes"),
+    Column("state", LargeBinary),
+)
+
+# A request without its content, which lies in the sheets. A gateway run's has the run's id.
 evidence = Table(
     "evidence",
     metadata,
-    identifier(),
-    text("organization_id"),
-    text("endpoint_id"),
+    _integer_key("position"),
+    Column("id", String, nullable=False, unique=True),
+    number("store_id"),
+    text("lane"),
+    # The position of the first member of its batch, or 0 if it is in none.
+    number("batch"),
+    # A keyed hash of its session id, or 0.
+    number("session_key"),
+    # Null once the content is erased.
+    number("expires_at_ms", nullable=True),
+    Column("facts", LargeBinary, nullable=False),
+)
+_kept = evidence.c.expires_at_ms.is_not(None)
+Index(
+    None, evidence.c.store_id, evidence.c.expires_at_ms, sqlite_where=_kept, postgresql_where=_kept
+)
+
+# The logical request ids of observed and native evidence.
+logical_ids = Table(
+    "evidence_logical_ids",
+    metadata,
+    number("store_id"),
+    text("logical_id"),
+    text("member_id"),
+    Column("content_digest", LargeBinary, nullable=False),
+    PrimaryKeyConstraint("store_id", "logical_id"),
+)
+
+sheets = Table(
+    "evidence_sheets", metadata, _integer_key("key"), Column("data", LargeBinary, nullable=False)
+)
+
+attachments = Table(
+    "evidence_attachments",
+    metadata,
+    Column("digest", LargeBinary, primary_key=True),
+    number("start"),
+    number("size"),
+    number("uses"),
+)
+
+# A content group is in one of these two, with its lane.
+new_groups = Table("new_content_groups", metadata, _integer_key("key"), number("lane"))
+groups = Table("content_groups", metadata, _integer_key("key"), number("lane"))
+# Held-out groups that a learning request has repeated.
+repeated_groups = Table("repeated_content_groups", metadata, _integer_key("key"))
+
+windows = Table(
+    "learning_windows",
+    metadata,
+    _integer_key("batch"),
+    Column("id", String, nullable=False, unique=True),
     text("policy_id"),
     number("policy_version"),
+    number("number"),
+    text("state"),
+    Column("member_ids", LargeBinary, nullable=False),
+    number("erased_members"),
+    number("frozen_at_ms"),
+    Index(None, "policy_id", "number"),
+)
+
+withdrawals = Table(
+    "evidence_withdrawals",
+    metadata,
+    identifier(),
+    number("store_id"),
+    text("scope"),
+    # A run's, logical request's or consent's id, or a session's key. Never a session's id.
+    text("subject"),
+    # The positions that are still to be searched.
+    number("next_position"),
+    number("end_position"),
+    number("erased_members"),
+    text("actor"),
+    number("requested_at_ms"),
+    Column("erased_at_ms", BigInteger),
+    Column("finished_at_ms", BigInteger, index=True),
+    UniqueConstraint("store_id", "scope", "subject"),
+)
+
+feedback = Table(
+    "feedback",
+    metadata,
+    number("store_id"),
+    text("run_id"),
     text("consent_id"),
-    text("status"),
-    text("model"),
-    text("skill_hash", nullable=True),
-    number("completed_at_ms"),
-    Column("sealed", LargeBinary, nullable=False),
+    # Where it lies, sealed, in the sheets.
+    number("start"),
+    number("size"),
+    text("actor"),
+    number("given_at_ms"),
+    Column("expires_at_ms", BigInteger, nullable=False, index=True),
+    PrimaryKeyConstraint("store_id", "run_id"),
 )

@@ -25,6 +25,8 @@ class Actor(msgspec.Struct, frozen=True):
     role: Role
     organization_id: str | None = None
     scopes: tuple[Scope, ...] = ()
+    # Only a gateway key has one.
+    endpoint_id: str | None = None
 
     @property
     def is_operator(self) -> bool:

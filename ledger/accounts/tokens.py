@@ -145,7 +145,9 @@ def authenticate(tx: Connection, secret: str) -> Actor:
         raise UnauthorizedError("The token is unknown, or has been revoked.")
     if row.suspended:
         raise ForbiddenError("The organization is suspended.", code="organization_suspended")
-    return Actor(f"token:{row.id}", row.role, row.organization_id, tuple(row.scopes))
+    return Actor(
+        f"token:{row.id}", row.role, row.organization_id, tuple(row.scopes), row.endpoint_id
+    )
 
 
 def _begin_change(tx: Connection, actor: Actor, organization_id: str | None) -> None:

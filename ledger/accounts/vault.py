@@ -1,5 +1,6 @@
 """Encryption at rest. The master key wraps one data key per organization, which seals its data."""
 
+import functools
 import hmac
 import itertools
 import os
@@ -27,10 +28,12 @@ class Cipher:
     def __init__(self, data_key: bytes) -> None:
         self._data_key = data_key
         self._prefix = _VERSION + os.urandom(_SALT_END - len(_VERSION))
+        # Each process that seals has a salt of its own, so a reader meets the same few.
+        self._subkey = functools.lru_cache(maxsize=64)(functools.partial(_subkey, data_key))
         self._sealer = self._subkey(self._prefix)
         self._nonces = itertools.count()
 
-    def seal(self, plain: bytes, context: str) -> bytes:
+    def seal(self, plain: bytes | memoryview, context: str) -> bytes:
         """Encrypt `plain` so that it opens only as `context`, the id of the row that holds it."""
         nonce = next(self._nonces).to_bytes(_NONCE_END - _SALT_END)
         return self._prefix + nonce + self._sealer.encrypt(nonce, plain, context.encode())
@@ -40,8 +43,13 @@ class Cipher:
             sealed[_SALT_END:_NONCE_END], memoryview(sealed)[_NONCE_END:], context.encode()
         )
 
-    def _subkey(self, prefix: bytes) -> AESGCM:
-        return AESGCM(hmac.digest(self._data_key, prefix, "sha256"))
+    def derive_key(self, purpose: str) -> bytes:
+        """A key for hashing. It is no subkey, since their input starts with another byte."""
+        return hmac.digest(self._data_key, b"\0" + purpose.encode(), "sha256")
+
+
+def _subkey(data_key: bytes, prefix: bytes) -> AESGCM:
+    return AESGCM(hmac.digest(data_key, prefix, "sha256"))
 
 
 class MasterKeys:

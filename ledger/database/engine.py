@@ -6,6 +6,7 @@ PostgreSQL SQLAlchemy drives asyncpg from the same function.
 """
 
 import asyncio
+import contextlib
 import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -24,6 +25,7 @@ LOCK_WAIT_SECONDS = 15
 CONNECT_SECONDS = 5
 STATEMENT_SECONDS = 120
 POOL_SIZE = 8
+SCRUB_WAIT_SECONDS = 0.25
 
 
 class Database(ABC):
@@ -38,6 +40,10 @@ class Database(ABC):
     ) -> T:
         """Run `work` in one transaction, committed unless it raises."""
         return await self._run(lambda tx: work(tx, *args, **kwargs), writes=True)
+
+    @abstractmethod
+    async def scrub(self) -> bool:
+        """Clear erased rows out of the write-ahead log, where we can. False means try again."""
 
     @abstractmethod
     async def _run(self, work: Callable[[Connection], T], *, writes: bool) -> T: ...
@@ -62,6 +68,7 @@ class Sqlite(Database):
     def __init__(self, path: Path) -> None:
         # SQLite gives its write-ahead log the mode of the main file.
         path.touch(mode=0o600)
+        self._path = path
         self._engine = create_engine(
             URL.create("sqlite", database=str(path)),
             connect_args={"timeout": LOCK_WAIT_SECONDS, "isolation_level": None},
@@ -78,6 +85,15 @@ class Sqlite(Database):
         return await asyncio.get_running_loop().run_in_executor(
             threads, self._transact, work, "BEGIN IMMEDIATE" if writes else "BEGIN"
         )
+
+    async def scrub(self) -> bool:
+        return await asyncio.get_running_loop().run_in_executor(self._writer, self._empty_log)
+
+    def _empty_log(self) -> bool:
+        # It keeps writers out while it waits for readers, so it waits only a moment.
+        with contextlib.closing(sqlite3.connect(self._path, SCRUB_WAIT_SECONDS)) as connection:
+            busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        return not busy
 
     def _transact(self, work: Callable[[Connection], T], begin: str) -> T:
         try:
@@ -100,6 +116,8 @@ def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
     # A journal is deleted once it is drained, so a commit must survive a power cut.
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA foreign_keys = ON")
+    # Erased content must not linger in free pages.
+    connection.execute("PRAGMA secure_delete = ON")
 
 
 class Postgres(Database):
@@ -149,6 +167,10 @@ class Postgres(Database):
             ):
                 raise _unavailable(error.orig or error) from error
             raise
+
+    async def scrub(self) -> bool:
+        """Its log and its dead rows are the server's to clear."""
+        return True
 
     async def close(self) -> None:
         await self._engine.dispose()

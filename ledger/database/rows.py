@@ -2,11 +2,21 @@
 
 import functools
 import uuid
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, TypeVar
 
 import msgspec
-from sqlalchemy import BigInteger, ColumnElement, Connection, Dialect, Executable, Table, cast, func
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Dialect,
+    Executable,
+    Table,
+    bindparam,
+    cast,
+    func,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 
 T = TypeVar("T")
@@ -43,6 +53,18 @@ def insert_many(tx: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -
     """Insert tuples of plain values, in column order, without SQLAlchemy's work per row."""
     if rows:
         tx.exec_driver_sql(_insert_statement(table, tx.dialect), list(rows))
+
+
+def integers(dialect_name: str) -> ColumnElement[int]:
+    """A column of the values given to `bind_integers`. Thousands travel as one parameter."""
+    if dialect_name == "sqlite":
+        return func.json_each(bindparam("integers")).table_valued("value").c.value
+    return func.unnest(bindparam("integers", type_=postgresql.ARRAY(BigInteger))).column_valued()
+
+
+def bind_integers(tx: Connection, values: Collection[int]) -> dict[str, object]:
+    as_text = tx.dialect.name == "sqlite"
+    return {"integers": msgspec.json.encode(values).decode() if as_text else list(values)}
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,9 +1,9 @@
 """Claims on idempotency keys. A claim is made in the database; its reply comes by the journal."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import msgspec
-from sqlalchemy import Connection, bindparam, delete, select, update
+from sqlalchemy import Connection, bindparam, delete, func, select, update
 
 from ledger.clock import DAY_MS
 from ledger.database.rows import fetch_one, upsert
@@ -63,6 +63,24 @@ def abandon_claims(tx: Connection, journal_id: str, *, all_runs_known: bool) -> 
         dispatched = select(runs.c.id).where(runs.c.id == replies.c.run_id).exists()
         tx.execute(delete(replies).where(waiting, ~dispatched))
     tx.execute(update(replies).where(waiting).values(sealed=b"", journal_id=None))
+
+
+def erase_replies(
+    tx: Connection, endpoint_id: str, *, run_ids: Sequence[str] = (), before_run_id: str = ""
+) -> int:
+    """Erase the named runs' replies, or a batch of the earlier runs', and say how many.
+
+    The claims stay, so a repeat is told that its reply was not kept, and is not charged again.
+    """
+    kept = select(replies.c.run_id).where(
+        replies.c.endpoint_id == endpoint_id, func.length(replies.c.sealed) > 0
+    )
+    if before_run_id:
+        kept = kept.where(replies.c.run_id < before_run_id).limit(_EXPIRY_BATCH)
+    else:
+        kept = kept.where(replies.c.run_id.in_(run_ids))
+    erasing = update(replies).where(replies.c.run_id.in_(kept.correlate(None)))
+    return tx.execute(erasing.values(sealed=b"")).rowcount
 
 
 def expire_replies(tx: Connection, now_ms: int) -> int:

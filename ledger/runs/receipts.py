@@ -31,7 +31,7 @@ from wire.usage import Usage
 
 MAX_PAGE_SIZE = 500
 # After this long, a run that has not reached the ledger is reported as missing, not as pending.
-_PENDING_MS = 7 * DAY_MS
+PENDING_MS = 7 * DAY_MS
 
 
 class AttemptReceipt(View, frozen=True):
@@ -108,7 +108,7 @@ def get_receipt(
     if row is not None and row.organization_id == organization_id:
         return receipts_of(tx, [row.record])[0]
     issued_ms = issued_at_ms(run_id, organization_id)
-    if row is None and issued_ms is not None and now_ms - issued_ms < _PENDING_MS:
+    if row is None and issued_ms is not None and now_ms - issued_ms < PENDING_MS:
         return None
     raise NotFoundError("There is no such run.")
 

@@ -3,11 +3,9 @@ import asyncio
 import msgspec
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from sqlalchemy import func, select, update
+from sqlalchemy import func, update
 
-from learning.evidence.exchange import Terms, encode_terms
-from learning.evidence.intake import take_runs
-from learning.evidence.tables import evidence
+from learning.evidence.sink import RunSink
 from learning.skills.events import list_events, record_verification_failure
 from learning.skills.publishing import (
     SKILL_LIFETIME_MS,
@@ -143,13 +141,14 @@ async def test_a_verification_failure_is_recorded_once(shelf):
     assert await shelf.events() == ["verification_failed", "published", "published"]
 
 
-async def test_a_skill_is_active_once_google_has_answered_with_it(shelf):
+async def test_a_skill_is_active_once_google_has_answered_with_it(shelf, installation):
+    sink = RunSink(installation.keyring.master_keys)
+
     async def take(ending, *, skill_sent, **fields):
         run = shelf.run(skill_revision=2, skill_hash="sha256:x", **fields)
         run.attempts = [msgspec.structs.replace(run.attempts[0], skill_sent=skill_sent)]
         run = ending(run)
-        content = {"evidence": b"sealed", "evidence_terms": encode_terms(Terms("p", 1, "c"))}
-        await shelf.database.write(take_runs, [(run, record_of(run, **content))])
+        await shelf.database.write(sink, [(run, record_of(run))])
         return (await shelf.states())[-1]
 
     def served(run):
@@ -160,4 +159,3 @@ async def test_a_skill_is_active_once_google_has_answered_with_it(shelf):
     assert await take(served, skill_sent=True, operation="countTokens") == "published"
     assert [await take(served, skill_sent=True) for _ in range(2)] == ["active", "active"]
     assert (await shelf.events()).count("adopted") == 1
-    assert len(await shelf.rows(select(evidence).filter_by(skill_hash="sha256:x"))) == 4

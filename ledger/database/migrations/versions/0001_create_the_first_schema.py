@@ -39,6 +39,17 @@ def upgrade() -> None:
         ),
     )
     op.create_table(
+        "content_groups",
+        sa.Column(
+            "key",
+            sa.BigInteger().with_variant(sa.Integer(), "sqlite"),
+            autoincrement=False,
+            nullable=False,
+        ),
+        sa.Column("lane", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("key", name=op.f("pk_content_groups")),
+    )
+    op.create_table(
         "entries",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
         sa.Column("subject", sa.String(), nullable=False),
@@ -61,19 +72,108 @@ def upgrade() -> None:
     op.create_index(op.f("ix_entries_subject_id"), "entries", ["subject_id"], unique=False)
     op.create_table(
         "evidence",
+        sa.Column(
+            "position",
+            sa.BigInteger().with_variant(sa.Integer(), "sqlite"),
+            autoincrement=False,
+            nullable=False,
+        ),
         sa.Column("id", sa.String(), nullable=False),
-        sa.Column("organization_id", sa.String(), nullable=False),
-        sa.Column("endpoint_id", sa.String(), nullable=False),
-        sa.Column("policy_id", sa.String(), nullable=False),
-        sa.Column("policy_version", sa.BigInteger(), nullable=False),
-        sa.Column("consent_id", sa.String(), nullable=False),
-        sa.Column("status", sa.String(), nullable=False),
-        sa.Column("model", sa.String(), nullable=False),
-        sa.Column("skill_hash", sa.String(), nullable=True),
-        sa.Column("completed_at_ms", sa.BigInteger(), nullable=False),
-        sa.Column("sealed", sa.LargeBinary(), nullable=False),
-        sa.PrimaryKeyConstraint("id", name=op.f("pk_evidence")),
+        sa.Column("store_id", sa.BigInteger(), nullable=False),
+        sa.Column("lane", sa.String(), nullable=False),
+        sa.Column("batch", sa.BigInteger(), nullable=False),
+        sa.Column("session_key", sa.BigInteger(), nullable=False),
+        sa.Column("expires_at_ms", sa.BigInteger(), nullable=True),
+        sa.Column("facts", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("position", name=op.f("pk_evidence")),
+        sa.UniqueConstraint("id", name=op.f("uq_evidence_id")),
     )
+    op.create_index(
+        op.f("ix_evidence_store_id_expires_at_ms"),
+        "evidence",
+        ["store_id", "expires_at_ms"],
+        unique=False,
+        sqlite_where=sa.text("expires_at_ms IS NOT NULL"),
+        postgresql_where=sa.text("expires_at_ms IS NOT NULL"),
+    )
+    op.create_table(
+        "evidence_attachments",
+        sa.Column("digest", sa.LargeBinary(), nullable=False),
+        sa.Column("start", sa.BigInteger(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("uses", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("digest", name=op.f("pk_evidence_attachments")),
+    )
+    op.create_table(
+        "evidence_logical_ids",
+        sa.Column("store_id", sa.BigInteger(), nullable=False),
+        sa.Column("logical_id", sa.String(), nullable=False),
+        sa.Column("member_id", sa.String(), nullable=False),
+        sa.Column("content_digest", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("store_id", "logical_id", name=op.f("pk_evidence_logical_ids")),
+    )
+    op.create_table(
+        "evidence_sheets",
+        sa.Column(
+            "key",
+            sa.BigInteger().with_variant(sa.Integer(), "sqlite"),
+            autoincrement=False,
+            nullable=False,
+        ),
+        sa.Column("data", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("key", name=op.f("pk_evidence_sheets")),
+    )
+    op.create_table(
+        "evidence_stores",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("endpoint_id", sa.String(), nullable=False),
+        sa.Column("organization_id", sa.String(), nullable=False),
+        sa.Column("members", sa.BigInteger(), nullable=False),
+        sa.Column("kept_bytes", sa.BigInteger(), nullable=False),
+        sa.Column("state", sa.LargeBinary(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_evidence_stores")),
+        sa.UniqueConstraint("endpoint_id", name=op.f("uq_evidence_stores_endpoint_id")),
+    )
+    op.create_table(
+        "evidence_withdrawals",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("store_id", sa.BigInteger(), nullable=False),
+        sa.Column("scope", sa.String(), nullable=False),
+        sa.Column("subject", sa.String(), nullable=False),
+        sa.Column("next_position", sa.BigInteger(), nullable=False),
+        sa.Column("end_position", sa.BigInteger(), nullable=False),
+        sa.Column("erased_members", sa.BigInteger(), nullable=False),
+        sa.Column("actor", sa.String(), nullable=False),
+        sa.Column("requested_at_ms", sa.BigInteger(), nullable=False),
+        sa.Column("erased_at_ms", sa.BigInteger(), nullable=True),
+        sa.Column("finished_at_ms", sa.BigInteger(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_evidence_withdrawals")),
+        sa.UniqueConstraint(
+            "store_id",
+            "scope",
+            "subject",
+            name=op.f("uq_evidence_withdrawals_store_id_scope_subject"),
+        ),
+    )
+    op.create_index(
+        op.f("ix_evidence_withdrawals_finished_at_ms"),
+        "evidence_withdrawals",
+        ["finished_at_ms"],
+        unique=False,
+    )
+    op.create_table(
+        "feedback",
+        sa.Column("store_id", sa.BigInteger(), nullable=False),
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("consent_id", sa.String(), nullable=False),
+        sa.Column("start", sa.BigInteger(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("actor", sa.String(), nullable=False),
+        sa.Column("given_at_ms", sa.BigInteger(), nullable=False),
+        sa.Column("expires_at_ms", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("store_id", "run_id", name=op.f("pk_feedback")),
+    )
+    op.create_index(op.f("ix_feedback_expires_at_ms"), "feedback", ["expires_at_ms"], unique=False)
     op.create_table(
         "folded_runs",
         sa.Column("organization_id", sa.String(), nullable=False),
@@ -121,6 +221,31 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_journals")),
     )
     op.create_table(
+        "learning_windows",
+        sa.Column(
+            "batch",
+            sa.BigInteger().with_variant(sa.Integer(), "sqlite"),
+            autoincrement=False,
+            nullable=False,
+        ),
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("policy_id", sa.String(), nullable=False),
+        sa.Column("policy_version", sa.BigInteger(), nullable=False),
+        sa.Column("number", sa.BigInteger(), nullable=False),
+        sa.Column("state", sa.String(), nullable=False),
+        sa.Column("member_ids", sa.LargeBinary(), nullable=False),
+        sa.Column("erased_members", sa.BigInteger(), nullable=False),
+        sa.Column("frozen_at_ms", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("batch", name=op.f("pk_learning_windows")),
+        sa.UniqueConstraint("id", name=op.f("uq_learning_windows_id")),
+    )
+    op.create_index(
+        op.f("ix_learning_windows_policy_id_number"),
+        "learning_windows",
+        ["policy_id", "number"],
+        unique=False,
+    )
+    op.create_table(
         "mutation_receipts",
         sa.Column("id", sa.LargeBinary(), nullable=False),
         sa.Column("content_digest", sa.LargeBinary(), nullable=False),
@@ -133,6 +258,17 @@ def upgrade() -> None:
         "mutation_receipts",
         ["expires_at_ms"],
         unique=False,
+    )
+    op.create_table(
+        "new_content_groups",
+        sa.Column(
+            "key",
+            sa.BigInteger().with_variant(sa.Integer(), "sqlite"),
+            autoincrement=False,
+            nullable=False,
+        ),
+        sa.Column("lane", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("key", name=op.f("pk_new_content_groups")),
     )
     op.create_table(
         "open_runs",
@@ -153,6 +289,16 @@ def upgrade() -> None:
         sa.Column("created_at_ms", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_organizations")),
         sa.UniqueConstraint("name", name=op.f("uq_organizations_name")),
+    )
+    op.create_table(
+        "repeated_content_groups",
+        sa.Column(
+            "key",
+            sa.BigInteger().with_variant(sa.Integer(), "sqlite"),
+            autoincrement=False,
+            nullable=False,
+        ),
+        sa.PrimaryKeyConstraint("key", name=op.f("pk_repeated_content_groups")),
     )
     op.create_table(
         "replies",

@@ -1,0 +1,118 @@
+"""Which lane a request takes, and the content groups that keep the lanes apart."""
+
+import functools
+from collections.abc import Collection, Sequence
+from typing import Any, Literal
+
+from sqlalchemy import CompoundSelect, Connection, Table, delete, insert, literal, select, union_all
+from sqlalchemy.sql.dml import Insert
+
+from learning.evidence.stores import Store
+from learning.evidence.tables import groups, new_groups, repeated_groups
+from ledger.database.rows import bind_integers, insert_many, integers, upsert
+
+# An `unused` request is kept, but its content belongs to another lane than its conversation.
+Lane = Literal["learning", "held_out", "calibration", "unused"]
+
+HELD_OUT_ONE_IN = 5
+# Only so many earlier turns are tracked: conversations that share more are the same one.
+MAX_EARLIER_TURNS = 100
+
+# A group's lane is stored as its index here.
+_LANES: tuple[Lane, ...] = ("learning", "held_out", "calibration")
+# Keys are random, so each one put straight into a large table would rewrite a page of its own.
+# They gather in a small table, and a sixteenth of it is moved over now and then, in order.
+_MOVE_ONE_IN = 2048
+_SLICE_KEYS = 1 << 59
+
+
+def conversation_key(turn_keys: Sequence[int], roles: Sequence[str]) -> int:
+    """For a request with no session: its turns up to the model's first, or else all of them."""
+    return turn_keys[roles.index("model")] if "model" in roles else turn_keys[-1]
+
+
+def earlier_groups(turn_keys: Sequence[int], roles: Sequence[str]) -> list[int]:
+    """The groups of the requests that led to this one."""
+    asked = [turn_keys[index - 1] for index, role in enumerate(roles) if index and role == "model"]
+    return asked[:MAX_EARLIER_TURNS]
+
+
+class Lanes:
+    """The groups that one transaction meets. Their stores must be locked."""
+
+    def __init__(self, tx: Connection, keys: Collection[int]) -> None:
+        self._tx = tx
+        found = tx.execute(_lookup(tx.dialect.name), bind_integers(tx, keys))
+        self._lanes: dict[int, Lane] = {key: _LANES[lane] for key, lane in found}
+        self._repeated = find_repeated(tx, [k for k, v in self._lanes.items() if v == "held_out"])
+        self._new: dict[Lane, list[int]] = {lane: [] for lane in _LANES}
+        self._newly_repeated: list[tuple[int]] = []
+
+    def assign(self, store: Store, group: int, conversation: int, earlier: Sequence[int]) -> Lane:
+        drawn: Lane = "learning" if conversation % HELD_OUT_ONE_IN else "held_out"
+        if self._claim(group, drawn) != drawn or group in self._repeated:
+            return "unused"
+        if drawn == "learning":
+            # The reviewer will read these turns, so none of them can test what it proposes.
+            for key in earlier:
+                if self._claim(key, drawn) == "held_out" and key not in self._repeated:
+                    self._repeated.add(key)
+                    self._newly_repeated.append((key,))
+                    store.repeated_groups += 1
+        return drawn
+
+    def reserve_for_calibration(self, group: int) -> bool:
+        return self._claim(group, "calibration") == "calibration"
+
+    def save(self) -> None:
+        tx = self._tx
+        insert_many(tx, repeated_groups, self._newly_repeated)
+        for lane, keys in self._new.items():
+            if keys:
+                tx.execute(_addition(tx.dialect.name, lane), bind_integers(tx, sorted(keys)))
+        for key in self._new["learning"]:
+            if key % _MOVE_ONE_IN == 0:
+                # One slice at most, so that two transactions cannot wait for each other's.
+                _move_slice(tx, key - key % _SLICE_KEYS)
+                break
+
+    def _claim(self, group: int, wanted: Lane) -> Lane:
+        """A group keeps its first lane for good."""
+        lane = self._lanes.get(group)
+        if lane is None:
+            lane = self._lanes[group] = wanted
+            self._new[wanted].append(group)
+        return lane
+
+
+def find_repeated(tx: Connection, keys: Collection[int]) -> set[int]:
+    if not keys:
+        return set()
+    query = select(repeated_groups).where(_among(repeated_groups, tx.dialect.name))
+    return set(tx.scalars(query, bind_integers(tx, keys)))
+
+
+def _among(table: Table, dialect: str) -> Any:
+    return table.c.key.in_(select(integers(dialect)))
+
+
+@functools.cache
+def _lookup(dialect: str) -> CompoundSelect[int, int]:
+    # One statement, so that a group that is being moved is seen in one table or the other.
+    return union_all(
+        *(select(table).where(_among(table, dialect)) for table in (new_groups, groups))
+    )
+
+
+@functools.cache
+def _addition(dialect: str, lane: Lane) -> Insert:
+    rows = select(integers(dialect), literal(_LANES.index(lane)))
+    return insert(new_groups).from_select(["key", "lane"], rows)
+
+
+def _move_slice(tx: Connection, first_key: int) -> None:
+    inside = new_groups.c.key.between(first_key, first_key + _SLICE_KEYS - 1)
+    rows = select(new_groups).where(inside).order_by(new_groups.c.key)
+    tx.execute(upsert(tx, groups).from_select(["key", "lane"], rows).on_conflict_do_nothing())
+    moved = select(groups).where(groups.c.key == new_groups.c.key).exists()
+    tx.execute(delete(new_groups).where(inside, moved))

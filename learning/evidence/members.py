@@ -1,0 +1,184 @@
+"""A stored request, and the one way to its content."""
+
+from collections.abc import Sequence
+from hashlib import sha256
+from typing import Any, Literal
+
+import msgspec
+from cryptography.exceptions import InvalidTag
+from sqlalchemy import ColumnElement, Connection, Row, select
+
+from learning.evidence.attachments import put_back
+from learning.evidence.contents import NotReplayable
+from learning.evidence.exchange import Exchange, Terms, decode_exchange
+from learning.evidence.keys import load_endpoint_keys
+from learning.evidence.lanes import Lane, find_repeated
+from learning.evidence.sheets import Extent, read_bytes
+from learning.evidence.stores import Store, read_store
+from learning.evidence.tables import evidence
+from learning.evidence.tombstones import GATEWAY_PREFIX, Tombstones
+from ledger.accounts.vault import MasterKeys
+from ledger.database.rows import View
+from ledger.errors import ConflictError, NotFoundError
+from ledger.runs.run import RunStatus
+
+Source = Literal["gateway", "observed", "native"]
+Limitation = Literal["withdrawn", "expired", "evicted", "damaged"]
+EvidenceRow = Row[*tuple[Any, ...]]
+
+
+class Facts(msgspec.Struct, array_like=True, gc=False):
+    """What stays when content is erased. Add a field only at the end, and with a default."""
+
+    terms: Terms
+    source: Source
+    # None for a gateway run.
+    logical_id: str | None
+    status: RunStatus
+    model: str
+    skill_hash: str | None
+    completed_at_ms: int
+    # The rest is filled in as the request is stored.
+    source_hash: bytes = b""
+    group: int = 0
+    conversation: int = 0
+    not_replayable: NotReplayable | None = None
+    start: int = 0
+    size: int = 0
+    attachments: tuple[bytes, ...] = ()
+    erased: Limitation | None = None
+
+
+encode_facts = msgspec.msgpack.Encoder().encode
+decode_facts = msgspec.msgpack.Decoder(Facts).decode
+
+
+class Member(View, frozen=True):
+    id: str = msgspec.field(name="memberId")
+    logical_request_id: str
+    # Its place among the endpoint's requests, from 1.
+    sequence: int
+    source: Source
+    policy_id: str
+    policy_version: int
+    consent_id: str = msgspec.field(name="evidencePolicyId")
+    lane: Lane
+    content_group: str
+    conversation: str
+    status: RunStatus
+    model: str
+    skill_hash: str | None
+    completed_at_ms: int
+    source_hash: str
+    not_replayable: NotReplayable | None
+    # Why its content cannot be read, if it cannot.
+    limitation: Limitation | None
+
+
+class MissingEvidenceError(ConflictError):
+    """The content cannot be used. Whatever needed it stops, and nothing takes its place."""
+
+    def __init__(self, limitation: Limitation) -> None:
+        message = f"The request's content is not available: it is {limitation}."
+        super().__init__(message, code=f"evidence_{limitation}")
+        self.limitation = limitation
+
+
+def open_evidence(
+    tx: Connection,
+    keys: MasterKeys,
+    organization_id: str,
+    endpoint_id: str,
+    member_id: str,
+    now_ms: int,
+) -> Exchange:
+    """The exact request and answer, after checking consent, withdrawals, retention and hash."""
+    store = read_store(tx, organization_id, endpoint_id)
+    rows = find_rows(tx, store, [member_id])
+    if not rows:
+        raise NotFoundError("There is no such stored request.")
+    if limitation := describe(tx, store, rows, now_ms)[0].limitation:
+        raise MissingEvidenceError(limitation)
+    facts = decode_facts(rows[0].facts)
+    endpoint_keys = load_endpoint_keys(tx, keys, organization_id, endpoint_id)
+    sealed = read_bytes(tx, store, Extent(facts.start, facts.size))
+    try:
+        plain = endpoint_keys.cipher.open(sealed, member_id)
+        if sha256(plain).digest() == facts.source_hash:
+            return put_back(tx, store, endpoint_keys, decode_exchange(plain))
+    except (InvalidTag, LookupError):
+        pass
+    raise MissingEvidenceError("damaged")
+
+
+def read_members(
+    tx: Connection, store: Store, member_ids: Sequence[str], now_ms: int
+) -> list[Member]:
+    """In the order in which they were stored."""
+    return describe(tx, store, find_rows(tx, store, member_ids), now_ms)
+
+
+def read_held_out(
+    tx: Connection, store: Store, after_sequence: int, scanned: int, now_ms: int
+) -> list[Member]:
+    """Those of the next `scanned` requests that could go into a validation cohort today."""
+    first = store.first_position + after_sequence
+    rows = _rows(
+        tx, evidence.c.position.between(first, first + scanned - 1), evidence.c.lane == "held_out"
+    )
+    found = describe(tx, store, rows, now_ms)
+    return [m for m in found if m.lane == "held_out" and not (m.limitation or m.not_replayable)]
+
+
+def find_rows(tx: Connection, store: Store, member_ids: Sequence[str]) -> list[EvidenceRow]:
+    # The store is compared here: in the query, a planner may walk its index instead of the ids'.
+    return [row for row in _rows(tx, evidence.c.id.in_(member_ids)) if row.store_id == store.id]
+
+
+def describe(
+    tx: Connection, store: Store, rows: Sequence[EvidenceRow], now_ms: int
+) -> list[Member]:
+    found = [(row, decode_facts(row.facts)) for row in rows]
+    tombstones = Tombstones(
+        tx,
+        store,
+        consent_ids={facts.terms.consent_id for _, facts in found},
+        subjects=lambda: ((row.id, facts.logical_id, row.session_key) for row, facts in found),
+    )
+    repeated = find_repeated(tx, [facts.group for row, facts in found if row.lane == "held_out"])
+
+    def limitation(row: EvidenceRow, facts: Facts) -> Limitation | None:
+        if facts.erased:
+            return facts.erased
+        if row.position < store.withdrawn_before_position or tombstones.cover(
+            facts.terms.consent_id, row.id, facts.logical_id, row.session_key
+        ):
+            return "withdrawn"
+        return "expired" if row.expires_at_ms <= now_ms else None
+
+    return [
+        Member(
+            id=row.id,
+            logical_request_id=facts.logical_id or GATEWAY_PREFIX + row.id,
+            sequence=row.position - store.first_position + 1,
+            source=facts.source,
+            policy_id=facts.terms.policy_id,
+            policy_version=facts.terms.policy_version,
+            consent_id=facts.terms.consent_id,
+            lane="unused" if facts.group in repeated else row.lane,
+            content_group=f"{facts.group:016x}",
+            conversation=f"{facts.conversation:016x}",
+            status=facts.status,
+            model=facts.model,
+            skill_hash=facts.skill_hash,
+            completed_at_ms=facts.completed_at_ms,
+            source_hash=f"sha256:{facts.source_hash.hex()}",
+            not_replayable=facts.not_replayable,
+            limitation=limitation(row, facts),
+        )
+        for row, facts in found
+    ]
+
+
+def _rows(tx: Connection, *conditions: ColumnElement[bool]) -> Sequence[EvidenceRow]:
+    return tx.execute(select(evidence).where(*conditions).order_by(evidence.c.position)).all()
