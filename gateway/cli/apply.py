@@ -1,5 +1,6 @@
-"""`apply`: a tenants file, in one transaction."""
+"""`apply`: a tenants file, in transactions short enough for a gateway to serve beside."""
 
+import asyncio
 import threading
 
 import click
@@ -16,6 +17,11 @@ from ledger.accounts.actors import Actor
 from ledger.accounts.organizations import list_organizations
 from ledger.accounts.revision import lock_accounts
 from ledger.database.rows import View
+from ledger.errors import LedgerError
+
+BATCH_TENANTS = 50
+# SQLite's other writers poll for its lock, this often at the slowest.
+_PAUSE_SECONDS = 0.1
 
 
 class Applied(View, frozen=True):
@@ -28,27 +34,49 @@ class Applied(View, frozen=True):
 @click.option("--dry-run", is_flag=True, help="Print what would change, and change nothing.")
 @with_session
 async def apply(session: Session, tenants: Named[TenantSection], dry_run: bool) -> Report:
-    """Set up the tenants in a TOML file: all of them, or on any error none.
+    """Set up the tenants in a TOML file. If anything in it is wrong, nothing is changed.
 
     It never deletes, and what the file leaves out stays as it is.
     """
+    named = list(tenants.items())
+    batches = [dict(named[n : n + BATCH_TENANTS]) for n in range(0, len(named), BATCH_TENANTS)]
+    # Rehearsing all of it first is what lets a long file go in short transactions.
+    rehearsed = [(batch, await _run(session, batch, commit=False)) for batch in batches]
+    if dry_run:
+        foretold = [change for _, changes in rehearsed for change in changes]
+        changes = [msgspec.structs.replace(each, id=None, secret=None) for each in foretold]
+        return Report(Applied(dry_run, changes), _lines(changes, dry_run))
+    made: list[Change] = []
+    try:
+        for batch, changes in rehearsed:
+            made += await _run(session, batch, commit=True) if changes else []
+    except (LedgerError, asyncio.CancelledError) as error:
+        if not made:
+            raise
+        # The keys made so far are shown now or never.
+        cause = str(error) or "Interrupted."
+        click.echo(f"Error: {cause} Run it again to make the rest of the changes.", err=True)
+        return Report(Applied(dry_run, made), _lines(made, dry_run), exit_code=1)
+    return Report(Applied(dry_run, made), _lines(made, dry_run))
+
+
+async def _run(session: Session, batch: dict[str, TenantSection], *, commit: bool) -> list[Change]:
+    if session.settings.embedded and len(batch) == BATCH_TENANTS:
+        await asyncio.sleep(_PAUSE_SECONDS)
     abandoned = threading.Event()
     try:
-        changes = await session.write(_apply, session.keyring, tenants, dry_run, abandoned)
+        return await session.write(_apply, session.keyring, batch, commit, abandoned)
     finally:
         # SQLite's thread outlives a Ctrl-C, and would commit keys that nobody was shown.
         abandoned.set()
-    if dry_run:
-        changes = [msgspec.structs.replace(each, id=None, secret=None) for each in changes]
-    return Report(Applied(dry_run, changes), _lines(changes, dry_run))
 
 
 def _apply(
     tx: Connection,
     actor: Actor,
     keyring: Keyring,
-    tenants: Named[TenantSection],
-    dry_run: bool,
+    tenants: dict[str, TenantSection],
+    commit: bool,
     abandoned: threading.Event,
 ) -> list[Change]:
     keys, signer = keyring.master_keys(), keyring.signer()
@@ -58,14 +86,14 @@ def _apply(
         tx.exec_driver_sql("SET LOCAL enable_seqscan = off")
         # That setting inflates the cost of any scan that is left, which would have it compiled.
         tx.exec_driver_sql("SET LOCAL jit = off")
-    present = {each.name: each for each in list_organizations(tx, actor)}
+    present = {each.name: each for each in list_organizations(tx, actor, named=list(tenants))}
     changes: list[Change] = []
     for name, tenant in tenants.items():
         if abandoned.is_set():
             break
         with within(f"tenant {name!r}"):
             changes += Provisioner(tx, actor, keys, signer, name, present.get(name)).provide(tenant)
-    if dry_run or abandoned.is_set() or not changes:
+    if not commit or abandoned.is_set():
         tx.rollback()
     return changes
 

@@ -1,5 +1,6 @@
 """Organizations: the tenants. Only the operator makes and changes them."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 import msgspec
@@ -75,9 +76,14 @@ def get_organization(tx: Connection, actor: Actor, organization_id: str) -> Orga
     raise NotFoundError("There is no such organization.")
 
 
-def list_organizations(tx: Connection, actor: Actor) -> list[Organization]:
+def list_organizations(
+    tx: Connection, actor: Actor, named: Sequence[str] | None = None
+) -> list[Organization]:
     actor.require_operator()
-    return fetch_all(tx, select(organizations).order_by(organizations.c.name), Organization)
+    query = select(organizations).order_by(organizations.c.name)
+    if named is not None:
+        query = query.where(organizations.c.name.in_(named))
+    return fetch_all(tx, query, Organization)
 
 
 def begin_change(tx: Connection, actor: Actor, organization_id: str) -> Organization:

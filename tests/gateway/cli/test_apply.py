@@ -7,6 +7,7 @@ import pytest
 from gateway.cli.provisioning import Provisioner
 from ledger.accounts.revision import current_revision
 from ledger.accounts.tokens import authenticate
+from ledger.errors import UnavailableError
 
 KEY = "AIzaSyNotARealKey-000000000000000001234"
 TENANTS = """\
@@ -119,7 +120,27 @@ def test_a_revoked_key_is_replaced(cli, write):
     ]
 
 
-def test_an_error_in_the_last_tenant_leaves_nothing_of_the_first(cli, write):
+def test_keys_from_before_a_database_failure_are_shown_and_a_rerun_finishes(
+    cli, write, monkeypatch
+):
+    monkeypatch.setattr("gateway.cli.apply.BATCH_TENANTS", 1)
+    provide, turns = Provisioner.provide, iter([True, True, True, False, True, True, True])
+
+    def provide_or_fail(self, tenant):
+        if not next(turns):
+            raise UnavailableError("The database is unavailable.")
+        return provide(self, tenant)
+
+    monkeypatch.setattr(Provisioner, "provide", provide_or_fail)
+    result = cli.run(APPLY)
+    assert result.exit_code == 1
+    assert "dharma_key_" in result.stdout
+    assert "Run it again" in result.stderr
+    assert {change["tenant"] for change in cli.json(APPLY)["changes"]} == {"globex"}
+
+
+def test_an_error_in_the_last_tenant_leaves_nothing_of_the_first(cli, write, monkeypatch):
+    monkeypatch.setattr("gateway.cli.apply.BATCH_TENANTS", 1)
     write(TENANTS.replace('binding = "shared"', 'binding = "shard"'))
     assert "tenant 'globex': endpoint 'search': There is no such binding" in cli.refusal(APPLY)
     assert len(cli.json("org list")) == 1
