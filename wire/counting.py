@@ -13,6 +13,22 @@ _COUNTED_BY_VERTEX = frozenset(
         *("generationConfig", "generation_config"),
     }
 )
+_COUNTED_BY_DEVELOPER_API = _COUNTED_BY_VERTEX | {
+    *("toolConfig", "tool_config", "safetySettings", "safety_settings"),
+    *("cachedContent", "cached_content"),
+}
+
+
+def project_count(body: Body, model: str, backend: Backend) -> tuple[bytes, list[str], list[str]]:
+    """The countTokens body for a generation's, with the fields that it keeps and leaves out."""
+    counted = _COUNTED_BY_VERTEX if backend == "vertex" else _COUNTED_BY_DEVELOPER_API
+    slots = body.fields or {}
+    kept = [name for name in slots if name in counted]
+    fields = b",".join(body.data[slots[name].lead : slots[name].end] for name in kept)
+    projected = b"{%b}" % fields
+    if backend == "developer":
+        projected = _wrapped(model, projected)
+    return projected, kept, [name for name in slots if name not in counted]
 
 
 def compose_count(body: Body, model: str, backend: Backend, skill_text: str | None) -> Composition:
@@ -26,9 +42,7 @@ def compose_count(body: Body, model: str, backend: Backend, skill_text: str | No
         if backend == "vertex" or not composed.gained_instruction:
             return composed
         # The Developer API takes a system instruction only inside this wrapper.
-        fields = composed.data.lstrip()[1:]
-        wrapped = b'{"generateContentRequest":{"model":"models/%b",%b}' % (model.encode(), fields)
-        return msgspec.structs.replace(composed, data=wrapped)
+        return msgspec.structs.replace(composed, data=_wrapped(model, composed.data))
     if not body.text.startswith(b"{", slot.start):
         return Composition(body.data)
     inner = read_body(body.data[slot.start : slot.end])
@@ -37,6 +51,11 @@ def compose_count(body: Body, model: str, backend: Backend, skill_text: str | No
     composed = compose(inner, skill_text)
     edit = Edit(slot.start, slot.end, composed.data)
     return msgspec.structs.replace(composed, data=apply(body.data, edit))
+
+
+def _wrapped(model: str, data: bytes) -> bytes:
+    fields = data.lstrip()[1:]
+    return b'{"generateContentRequest":{"model":"models/%b",%b}' % (model.encode(), fields)
 
 
 def _unwrapped(inner: Body) -> Body:

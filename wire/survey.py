@@ -90,6 +90,7 @@ class _Findings:
         self.references: set[str] = set()
         self.by_reference = self.server_tools = False
         self.images = self.image_bytes = self.other_media_bytes = 0
+        self.attachments: list[tuple[str, int]] = []
         self.batch_items = 1
 
     def walk(self, node: object, field: str = "") -> None:
@@ -115,8 +116,11 @@ class _Findings:
                 self.walk(value, key)
 
     def _add_media(self, pairs: list[tuple[str, object]]) -> None:
-        size = sum(len(value) for key, value in pairs if key == "data" and isinstance(value, str))
+        data = [value for key, value in pairs if key == "data" and isinstance(value, str)]
+        size = sum(map(len, data))
         kinds = [str(value).lower() for key, value in pairs if key == "mimetype"]
+        decoded_bytes = (size - sum(each[-2:].count("=") for each in data)) * 3 // 4
+        self.attachments.extend((kind, decoded_bytes) for kind in kinds or [""])
         if kinds and all(kind.startswith("image/") for kind in kinds):
             self.images += 1
             self.image_bytes += size
@@ -142,6 +146,7 @@ def survey(body: Body, *, generates: bool) -> tuple[Demand, frozenset[str]]:
         text_bytes=len(body.data) - found.image_bytes - found.other_media_bytes,
         inline_images=found.images,
         other_media_bytes=found.other_media_bytes,
+        attachments=tuple(found.attachments),
         by_reference=found.by_reference,
         generates=generates,
         max_output_tokens=max(limits) or None,

@@ -34,6 +34,7 @@ class Demand(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc
     text_bytes: int = 0  # Everything in the request that is not inline media.
     inline_images: int = 0
     other_media_bytes: int = 0  # Inline audio, video and PDF.
+    attachments: tuple[tuple[str, int], ...] = ()  # Each inline part's MIME type and real size.
     by_reference: bool = False  # It names a file or a cache.
     generates: bool = True  # False for embeddings.
     max_output_tokens: int | None = None

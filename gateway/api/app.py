@@ -17,6 +17,7 @@ from gateway.api.controllers.endpoints import Endpoints
 from gateway.api.controllers.organizations import Organizations, Resources
 from gateway.api.controllers.policies import Policies
 from gateway.api.controllers.policy_resources import Agents, Consents, Contracts
+from gateway.api.controllers.preflight import Preflights
 from gateway.api.controllers.prices import PriceOverrides, Prices
 from gateway.api.controllers.reconciliations import OperatorReconciliations, Reconciliations
 from gateway.api.controllers.runs import Runs
@@ -49,6 +50,7 @@ CONTROLLERS = (
     Contracts,
     Agents,
     Policies,
+    Preflights,
 )
 
 

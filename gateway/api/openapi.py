@@ -100,12 +100,17 @@ def _operation(method: str, path: str, handler: HTTPRouteHandler, schemas: _Sche
     }
     if description:
         operation["description"] = description
-    if body := declared_type(handler, "data"):
+    if body := _body_type(handler):
         operation["requestBody"] = {
             "required": any(field.required for field in msgspec.structs.fields(body)),
             "content": {_JSON: {"schema": schemas.of(body)}},
         }
     return operation
+
+
+def _body_type(handler: HTTPRouteHandler) -> Any:
+    """A handler that decodes its own body names the type in its `body` option."""
+    return handler.opt.get("body") or declared_type(handler, "data")
 
 
 def _parameters(path: str, query: Any) -> Iterator[Json]:
@@ -125,7 +130,7 @@ def _parameters(path: str, query: Any) -> Iterator[Json]:
 def _replies(path: str, handler: HTTPRouteHandler) -> dict[int, Any]:
     """A handler that can succeed in several ways lists them in its `replies` option."""
     failures = [400, 401, 403, 404, 409, 500, 503]
-    if declared_type(handler, "data"):
+    if _body_type(handler):
         failures += [408, 413]
     if is_learning_route(path):
         failures.append(429)

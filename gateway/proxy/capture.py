@@ -18,7 +18,9 @@ def evidence_status(gateway: Gateway, call: Call) -> EvidenceStatus:
     if enrolment.state == "paused":
         return "paused"
     fits = len(request.body.data) <= MAX_EXCHANGE_BYTES and gateway.journal.has_room_for_content
-    return "enrolled" if fits and enrolment.encoded_terms else "evidence_unavailable"
+    attachments = request.demand.attachments if request.demand else ()
+    consented = enrolment.consent is not None and enrolment.consent.covers(attachments)
+    return "enrolled" if fits and consented else "evidence_unavailable"
 
 
 def seal_evidence(call: Call, run: Run) -> bytes | None:

@@ -4,6 +4,7 @@ import msgspec
 
 from gateway.upstream.credential import Credential
 from learning.policies.config import PolicyState
+from learning.policies.consents import Consent
 from ledger.accounts.bindings import Funding
 from ledger.accounts.tokens import KeyLimits
 from ledger.accounts.vault import Cipher
@@ -24,8 +25,9 @@ class Tenant(msgspec.Struct, frozen=True):
 
 class Enrolment(msgspec.Struct, frozen=True):
     state: PolicyState
-    # None without consent.
-    encoded_terms: bytes | None
+    # None once it is withdrawn.
+    consent: Consent | None
+    encoded_terms: bytes
 
 
 class ServedEndpoint(msgspec.Struct, frozen=True):

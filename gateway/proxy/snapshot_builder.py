@@ -143,8 +143,7 @@ def _enrolment(rows: SnapshotRows, endpoint_id: str) -> Enrolment | None:
     if policy is None:
         return None
     terms = Terms(policy.id, policy.version, policy.config.evidence_policy_id)
-    consented = terms.consent_id in rows.consent_ids
-    return Enrolment(policy.config.state, encode_terms(terms) if consented else None)
+    return Enrolment(policy.config.state, rows.consents.get(terms.consent_id), encode_terms(terms))
 
 
 def _callers(rows: SnapshotRows, tenant: Tenant, endpoint: ServedEndpoint) -> dict[bytes, Caller]:

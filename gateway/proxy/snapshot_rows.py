@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Executable, Row, func, select
 
+from learning.policies.consents import Consent
 from learning.policies.policy import Policy
 from learning.policies.tables import consents, policies
 from learning.skills.revisions import StoredSkill, load_skills
@@ -40,7 +41,7 @@ class SnapshotRows(msgspec.Struct, frozen=True, kw_only=True):
     caps: Grouped
     skills: dict[str, list[StoredSkill]]
     policies: dict[str, Policy]
-    consent_ids: set[str]
+    consents: dict[str, Consent]
     overrides: dict[str | None, list[PriceOverride]]
     pool_credentials: Grouped
     # Two of the organizations on each pool are enough to tell whether it is shared.
@@ -71,7 +72,9 @@ def read_rows(tx: Connection, since_revision: int) -> SnapshotRows:
     enrolled = select(policies).where(
         policies.c.organization_id.in_(changed), policies.c.enrolled_endpoint_id.is_not(None)
     )
-    granted = select(consents.c.id).where(consents.c.withdrawn_at_ms.is_(None))
+    granted = select(consents).where(
+        consents.c.withdrawn_at_ms.is_(None), consents.c.organization_id.in_(changed)
+    )
     user = bindings.c.organization_id
     users = select(bindings.c.pool, func.min(user), func.max(user)).group_by(bindings.c.pool)
     state = tx.execute(select(installation)).one()
@@ -85,7 +88,7 @@ def read_rows(tx: Connection, since_revision: int) -> SnapshotRows:
         caps=grouped(select(caps).where(caps.c.organization_id.in_(changed)), "scope_id"),
         skills=by_endpoint,
         policies={policy.endpoint_id: policy for policy in fetch_all(tx, enrolled, Policy)},
-        consent_ids=set(tx.scalars(granted.where(consents.c.organization_id.in_(changed)))),
+        consents={consent.id: consent for consent in fetch_all(tx, granted, Consent)},
         overrides=load_overrides(tx),
         pool_credentials=grouped(ordered.where(credentials.c.pool.is_not(None)), "pool"),
         pool_users={pool: {first, last} for pool, first, last in tx.execute(users) if pool},

@@ -1,6 +1,7 @@
 """Consent to keep content, which the specification calls an evidence policy."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated
 
 import msgspec
@@ -42,10 +43,6 @@ class Consent(View, frozen=True):
     withdrawn_by: str | None
     withdrawn_at_ms: int | None
 
-    @property
-    def restricts_media(self) -> bool:
-        return ANY_MEDIA not in self.allowed_mime_types or self.max_image_bytes < MAX_IMAGE_BYTES
-
     def require_standing(self) -> None:
         if self.withdrawn_at_ms is not None:
             raise ConflictError(
@@ -53,6 +50,14 @@ class Consent(View, frozen=True):
                 "`evidencePolicyId`.",
                 code="consent_withdrawn",
             )
+
+    def covers(self, attachments: Iterable[tuple[str, int]]) -> bool:
+        try:
+            for mime_type, size_bytes in attachments:
+                self.require_covers(mime_type, size_bytes)
+        except (ConflictError, TooLargeError):
+            return False
+        return True
 
     def require_covers(self, mime_type: str, size_bytes: int) -> None:
         """Refuse an attachment that is outside the terms."""

@@ -85,8 +85,11 @@ RULES = {
     "list_policies": ("evals:read", None),
     "create_policy": ("admin", {"config": AGENT_CONFIG}),
     "replace_policy": ("admin", {"expectedRevision": 1, "config": CONFIG}),
+    "preflight": ("evals:read", {"model": "gemini-3.8-flash", "request": {"contents": []}}),
     "list_policy_revisions": ("evals:read", None),
 }
+# They change nothing that serving holds in memory.
+UNANNOUNCED = {"preflight"}
 
 
 def request(method, path, given, ids):
@@ -142,6 +145,6 @@ async def test_every_route_admits_only_its_own_callers(api, root, furnish):
         reply = await clients[least].send(**call)
         assert reply.is_success, f"{name}: {reply.text}"
         assert schema[path][method].is_valid_response(reply), name
-        assert api.changes == changes + (method != "GET"), name
+        assert api.changes == changes + (method != "GET" and name not in UNANNOUNCED), name
         if least != "operator":
             assert not [each for each in theirs.values() if each in reply.text], name
