@@ -1,17 +1,22 @@
 """`learning`: consent, and the state of an endpoint's policy."""
 
+from collections.abc import Iterator
+
 import click
 from sqlalchemy import Connection
 
 from gateway.cli.choices import choose_endpoint
 from gateway.cli.options import USD, endpoint_option, org_option
 from gateway.cli.session import Report, Session, with_session
+from gateway.cli.text import aligned, counted
 from learning.policies.config import PolicyState
-from learning.policies.enrolment import enable_learning, set_learning_state
+from learning.policies.enrolment import enable_learning, get_policy, set_learning_state
 from learning.policies.policy import Policy
+from learning.policies.status import PolicyStatus, read_policy
 from ledger.accounts.actors import Actor
 from ledger.accounts.endpoints import Endpoint
 from ledger.accounts.organizations import OrganizationChange, change_organization
+from ledger.clock import now_ms
 from ledger.errors import InvalidError
 from ledger.money import format_usd
 
@@ -71,6 +76,34 @@ async def resume(session: Session, org: str | None, endpoint: str | None) -> Rep
     return await _set_state(session, org, endpoint, "enabled")
 
 
+@learning.command()
+@org_option
+@endpoint_option
+@with_session
+async def status(session: Session, org: str | None, endpoint: str | None) -> Report:
+    """Show progress, costs, and what learning is waiting for."""
+    chosen = await session.read(choose_endpoint, org, endpoint)
+    policy = await session.read(get_policy, chosen.organization_id, chosen.id)
+    found = await session.read(read_policy, chosen.organization_id, policy.id, now_ms())
+    lines = [_summary(chosen, found), "", *aligned(_figures(found))]
+    for blocker in found.blockers:
+        lines += ["", f"Holding up {blocker.stage}: {blocker.message}", f"  {blocker.next_step}"]
+    return Report(found, lines)
+
+
+def _figures(found: PolicyStatus) -> Iterator[tuple[str, object]]:
+    progress, lanes = found.progress, found.progress.lanes
+    yield "Frozen windows", f"{progress.windows:,}"
+    yield "Next window", f"{progress.partial_batch} of {progress.batch_size}"
+    yield "Lanes", f"{lanes.learning:,} learning, {lanes.held_out:,} held out"
+    yield "Kept", f"{counted(progress.kept_requests, 'request')}, {progress.kept_bytes:,} bytes"
+    for reason, count in progress.not_replayable.items():
+        yield "Not replayable", f"{count:,} ({reason})"
+    for period, costs in (("today", found.costs.daily), ("this month", found.costs.monthly)):
+        left, cap = format_usd(costs.remaining_microusd), format_usd(costs.cap_microusd)
+        yield f"Left {period}", f"{left} of {cap}"
+
+
 def _grant_and_enable(
     tx: Connection, actor: Actor, endpoint: Endpoint, daily_microusd: int, monthly_microusd: int
 ) -> Policy:
@@ -88,10 +121,13 @@ async def _set_state(
 
 
 def _report(endpoint: Endpoint, policy: Policy) -> Report:
+    return Report(policy, _summary(endpoint, policy))
+
+
+def _summary(endpoint: Endpoint, policy: Policy) -> str:
     config = policy.config
-    return Report(
-        policy,
+    return (
         f"Learning is {config.state} on endpoint {endpoint.name}, capped at "
         f"{format_usd(config.daily_cap_microusd)} a day and "
-        f"{format_usd(config.monthly_cap_microusd)} a month. policyId: {policy.id}",
+        f"{format_usd(config.monthly_cap_microusd)} a month. policyId: {policy.id}"
     )

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, select
 
 from learning.policies.consents import Consent, load_consent
-from learning.policies.policy import Policy
+from learning.policies.policy import Policy, find_enrolled_policy
 from learning.policies.tables import policies
 from ledger.accounts.actors import Actor, Scope
 from ledger.accounts.tables import organizations
@@ -29,7 +29,19 @@ def require_intake(tx: Connection, policy: Policy) -> Consent:
             "The policy is paused, and takes no pins or evidence until an admin enables it.",
             code="policy_paused",
         )
+    if is_crowded_out(tx, policy):
+        raise ConflictError(
+            "The study's endpoint is enrolled by another policy, whose batch and lanes it must "
+            "not disturb. Run the study on an endpoint of its own.",
+            code="study_endpoint_enrolled",
+        )
     return consent
+
+
+def is_crowded_out(tx: Connection, policy: Policy) -> bool:
+    """Whether it is a study on a production endpoint. An endpoint fills one batch at a time."""
+    is_study = policy.enrolled_endpoint_id is None
+    return is_study and find_enrolled_policy(tx, policy.endpoint_id) is not None
 
 
 def require_consent(tx: Connection, policy: Policy) -> Consent:

@@ -35,7 +35,7 @@ class EvidenceContract(View, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
 
 class StudyScope(View, frozen=True, forbid_unknown_fields=True):
-    """Marks a bounded study, which never takes the endpoint's gateway traffic."""
+    """Marks a bounded study, which never enrols its endpoint."""
 
     study_id: _Name
     purpose: Annotated[str, Meta(max_length=1000)] = ""

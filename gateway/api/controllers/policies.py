@@ -13,6 +13,8 @@ from learning.policies.catalog import PolicyPage, RevisionPage
 from learning.policies.config import PolicyConfig
 from learning.policies.mutations import configure_once
 from learning.policies.policy import Policy
+from learning.policies.status import PolicyStatus, read_policy
+from ledger.clock import now_ms
 
 
 class NewPolicy(Input, frozen=True):
@@ -38,6 +40,11 @@ class Policies(Controller):
         return await request.write(
             configure_once, org_id, request.mutation(data), editing.create_policy, data.config
         )
+
+    @get("/{policy_id:str}")
+    async def read_policy(self, request: Call, org_id: Id, policy_id: Id) -> PolicyStatus:
+        """Read a policy's configuration, progress, costs and blockers."""
+        return await request.read(read_policy, org_id, policy_id, now_ms())
 
     @patch("/{policy_id:str}", idempotent=True)
     async def replace_policy(

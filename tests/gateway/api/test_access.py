@@ -86,6 +86,7 @@ RULES = {
     "create_policy": ("admin", {"config": AGENT_CONFIG}),
     "replace_policy": ("admin", {"expectedRevision": 1, "config": CONFIG}),
     "preflight": ("evals:read", {"model": "gemini-3.8-flash", "request": {"contents": []}}),
+    "read_policy": ("evals:read", None),
     "list_policy_revisions": ("evals:read", None),
 }
 # They change nothing that serving holds in memory.
