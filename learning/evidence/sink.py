@@ -19,7 +19,6 @@ from learning.evidence.tombstones import Subject, Tombstones
 from learning.policies.consents import Consent
 from learning.skills.revisions import record_adoptions
 from ledger.accounts.vault import MasterKeys
-from ledger.errors import LedgerError
 from ledger.journal.records import Record
 from ledger.runs.run import Run
 from wire.routes import GENERATIONS
@@ -122,7 +121,7 @@ def _screen(
         ):
             withdrawn.append(arrival.id)
             count(store.not_stored, "withdrawn")
-        elif arrival.media and not _covers(consents[consent_id], arrival):
+        elif not consents[consent_id].covers(arrival.media):
             count(store.not_stored, "outside_consent")
         else:
             kept.append(arrival)
@@ -130,12 +129,3 @@ def _screen(
         count(store.not_stored, "damaged", delivery.damaged)
     forget_runs(tx, store, withdrawn)
     return consents, kept
-
-
-def _covers(consent: Consent, arrival: Arrival) -> bool:
-    try:
-        for mime_type, size_bytes in arrival.media:
-            consent.require_covers(mime_type, size_bytes)
-    except LedgerError:
-        return False
-    return True
