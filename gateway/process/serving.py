@@ -31,6 +31,7 @@ from ledger.budgets.purse import Purse
 from ledger.clock import now_ms
 from ledger.errors import LedgerError
 from ledger.journal.writer import SYNC_SECONDS, JournalWriter
+from ledger.replies.claims import Claims
 
 MEGABYTE = 1024 * 1024
 BACKLOG = 16_384
@@ -88,7 +89,6 @@ async def serve(settings: Settings, post: Post, log: Log, stopping: asyncio.Even
         gc.set_threshold(20_000, 20, 20)
         async with doing(
             Chore("run log", FLUSH_SECONDS, note_runs),
-            Chore("claims", 1, ingress.release_claims),
             Chore("metrics", 1, lambda: asyncio.to_thread(board.post, counts())),
         ):
             await _run_server(settings, router, post.sockets, stopping)
@@ -106,6 +106,7 @@ async def open_gateway(installation: Installation) -> AsyncIterator[Gateway]:
         stack.callback(journal.close)
         purse = Purse(database, journal.id, now_ms)
         stack.push_async_callback(purse.close)
+        claims = Claims(database)
         limits = SharedLimits(settings.redis_url, journal.id)
         stack.push_async_callback(limits.close)
         client = UpstreamClient(f"dharma-gateway/{__version__}", settings.ca_file)
@@ -115,6 +116,7 @@ async def open_gateway(installation: Installation) -> AsyncIterator[Gateway]:
                 Chore("snapshot", POLL_SECONDS, keeper.refresh),
                 Chore("journal", SYNC_SECONDS, journal.sync),
                 Chore("budgets", POLL_SECONDS, purse.tend),
+                Chore("claims", POLL_SECONDS, claims.tend),
                 Chore("limits", POLL_SECONDS, limits.tend),
             )
         )
@@ -124,6 +126,7 @@ async def open_gateway(installation: Installation) -> AsyncIterator[Gateway]:
             keeper=keeper,
             journal=journal,
             purse=purse,
+            claims=claims,
             limits=limits,
             client=client,
             dialects=(GeminiDialect(),),

@@ -21,6 +21,7 @@ from ledger.database.engine import Database
 from ledger.journal.writer import JournalWriter
 from ledger.prices.price import Price
 from ledger.prices.table import PriceTable
+from ledger.replies.claims import Claims
 from ledger.runs.run import Run
 from wire.reply import Reading
 from wire.skill import Skill
@@ -32,6 +33,7 @@ class Gateway(msgspec.Struct, frozen=True, kw_only=True):
     keeper: SnapshotKeeper
     journal: JournalWriter
     purse: Purse
+    claims: Claims
     limits: SharedLimits
     client: UpstreamClient
     dialects: tuple[Dialect, ...]

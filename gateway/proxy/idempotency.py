@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import logging
 
 import msgspec
 
@@ -10,10 +9,8 @@ from gateway.proxy.call import Call, Gateway
 from gateway.proxy.refusal import ClientGoneError, RefusalError, Reply, unavailable
 from ledger.clock import now_ms
 from ledger.errors import UnavailableError
-from ledger.replies.store import KEPT_MS, Claim, make_claim, read_claim, release_claim
+from ledger.replies.store import KEPT_MS, Claim
 from ledger.runs.ids import new_run_id
-
-logger = logging.getLogger(__name__)
 
 MAX_KEY_BYTES = 200
 MAX_KEPT_REPLY_BYTES = 64 * 1024 * 1024
@@ -55,15 +52,6 @@ def seal_reply(call: Call, run_id: str, reply: Reply) -> bytes:
     return call.caller.tenant.cipher.seal(msgspec.msgpack.encode(reply), f"reply:{run_id}")
 
 
-async def release(gateway: Gateway, run_id: str) -> bool:
-    """Free the key of a call that never left. False if the database did not answer."""
-    try:
-        await gateway.database.write(release_claim, run_id)
-    except UnavailableError:
-        return False
-    return True
-
-
 def _request_digest(call: Call, key: bytes) -> bytes:
     """Salted with the key, which is not stored, so that the digest cannot confirm a guess."""
     request = call.request
@@ -79,12 +67,10 @@ async def _claim_or_wait(gateway: Gateway, call: Call, ours: Claim) -> Claim:
     standing, pause_seconds = None, _FIRST_POLL_SECONDS
     while True:
         if standing is None:
-            # Set first: a claim whose commit went unconfirmed must be released too.
-            call.claimed_run_id = ours.run_id
-            standing = await gateway.database.write(make_claim, ours, now_ms())
+            standing = await gateway.claims.make(ours)
             if standing is not None and standing.run_id == ours.run_id:
+                call.claimed_run_id = ours.run_id
                 return ours
-            call.claimed_run_id = None
             continue
         if standing.request_digest != ours.request_digest:
             message = "This Idempotency-Key was used for a different request."
@@ -98,7 +84,7 @@ async def _claim_or_wait(gateway: Gateway, call: Call, ours: Claim) -> Claim:
             raise RefusalError(409, "IDEMPOTENT_CALL_IN_PROGRESS", message, retry_after_seconds=1)
         await asyncio.sleep(pause_seconds)
         pause_seconds = min(pause_seconds * 1.5, _LAST_POLL_SECONDS)
-        standing = await gateway.database.read(read_claim, ours.endpoint_id, ours.key_digest)
+        standing = await gateway.claims.read(ours.endpoint_id, ours.key_digest)
 
 
 def _stored_reply(call: Call, stored: Claim) -> Reply:

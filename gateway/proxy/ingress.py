@@ -7,7 +7,7 @@ from gateway.proxy.admission import admit, authenticate, limit
 from gateway.proxy.call import Call, Gateway
 from gateway.proxy.dispatch import dispatch
 from gateway.proxy.downstream import Downstream
-from gateway.proxy.idempotency import claim, release
+from gateway.proxy.idempotency import claim
 from gateway.proxy.pinning import pin
 from gateway.proxy.refusal import ClientGoneError, RefusalError, unavailable
 from gateway.proxy.relay import relay
@@ -31,7 +31,6 @@ class Ingress:
         self._gateway = gateway
         self._monitor = monitor
         self.open_calls = 0
-        self._unreleased_claims: list[str] = []
 
     async def serve(self, downstream: Downstream) -> None:
         call = Call(downstream)
@@ -41,7 +40,7 @@ class Ingress:
             if call.run is not None:
                 await self._commit(call, call.run)
             elif call.claimed_run_id is not None:
-                await self._release_claim(call.claimed_run_id)
+                await self._gateway.claims.release(call.claimed_run_id)
             if call.reply is not None:
                 await downstream.finish(call.reply)
         finally:
@@ -78,11 +77,6 @@ class Ingress:
             if call.run is not None:
                 self._monitor.run_ended(call.run)
 
-    async def release_claims(self) -> None:
-        """Free the keys that could not be freed while the database was unreachable."""
-        while self._unreleased_claims and await release(self._gateway, self._unreleased_claims[0]):
-            del self._unreleased_claims[0]
-
     async def _commit(self, call: Call, run: Run) -> None:
         """The run's end is on disk before the reply's last byte leaves, and its headers say so."""
         try:
@@ -100,7 +94,3 @@ class Ingress:
             call.reply = refusal.reply
         if call.run is None:
             self._monitor.call_refused(refusal.reply.status, refusal.reason)
-
-    async def _release_claim(self, run_id: str) -> None:
-        if self._unreleased_claims or not await release(self._gateway, run_id):
-            self._unreleased_claims.append(run_id)
