@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Sequence
 
 import msgspec
@@ -18,6 +19,9 @@ logger = logging.getLogger(__name__)
 LEASE_PAUSE_SECONDS = 0.05
 LEASE_PATIENCE_SECONDS = 2
 IDLE_MS = 10 * 60 * 1000
+# The database counts as reachable for this long after an answer.
+_IN_TOUCH_SECONDS = 0.5
+_NARROWEST_FIRST = ("key", "endpoint", "organization")
 
 
 class Hold(msgspec.Struct, frozen=True, gc=False):
@@ -39,6 +43,7 @@ class Purse:
         self._current: dict[Cap, Slice] = {}
         self._slices: dict[str, Slice] = {}
         self._leasing: dict[str, asyncio.Task[None]] = {}
+        self._heard_at = 0.0
 
     async def reserve(
         self, caps: Sequence[Cap], microusd: int, wait_seconds: float, after: Hold | None = None
@@ -47,25 +52,13 @@ class Purse:
 
         Raises CapReachedError, or UnavailableError when there is no slice and no database.
         """
-        deadline = None
-        while True:
-            at_ms = after.at_ms if after else self._now_ms()
-            slices = after.slices if after else [self._slice(cap, at_ms) for cap in caps]
-            short = next((each for each in slices if each.free_microusd < microusd), None)
-            if short is None:
-                break
-            deadline = deadline or asyncio.get_running_loop().time() + wait_seconds
-            room = short.wait_for(microusd)
-            self._lease_soon(short)
-            try:
-                async with asyncio.timeout_at(deadline):
-                    await room
-            except TimeoutError:
-                raise short.refusal() from None
-        for each in slices:
-            each.hold(microusd, at_ms)
-            if each.free_microusd < each.low_water_microusd:
-                self._lease_soon(each)
+        at_ms = after.at_ms if after else self._now_ms()
+        slices = after.slices if after else [self._slice(cap, at_ms) for cap in caps]
+        if any(each.free_microusd < microusd for each in slices):
+            await self._hold_in_turn(slices, microusd, wait_seconds)
+        else:
+            for each in slices:
+                self._hold(each, microusd, at_ms)
         return Hold(slices, microusd, at_ms)
 
     async def tend(self) -> None:
@@ -73,6 +66,7 @@ class Purse:
         if not self._slices:
             return
         recalled = await self._database.read(recalled_slices, self._journal_id)
+        self._heard_at = time.monotonic()
         now_ms = self._now_ms()
         for each in list(self._slices.values()):
             ended = day_of(now_ms) not in each.days
@@ -88,6 +82,35 @@ class Purse:
         for task in self._leasing.values():
             task.cancel()
         await asyncio.gather(*self._leasing.values(), return_exceptions=True)
+
+    async def _hold_in_turn(self, slices: list[Slice], microusd: int, wait_seconds: float) -> None:
+        """Keep each cap's room while waiting for the next, in an order that all processes share.
+
+        Otherwise two could trade caps for ever, neither having room under all of them at once.
+        The narrowest comes first, so that a call which waits holds nothing that other keys need.
+        """
+        since, held = time.monotonic(), 0
+        slices = sorted(slices, key=lambda s: (_NARROWEST_FIRST.index(s.cap.scope), s.cap.period))
+        try:
+            async with asyncio.timeout(wait_seconds):
+                for each in slices:
+                    while each.free_microusd < microusd:
+                        room = each.wait_for(microusd, since)
+                        self._lease_soon(each)
+                        await room
+                    self._hold(each, microusd, self._now_ms())
+                    held += 1
+        except TimeoutError:
+            raise slices[held].refusal() from None
+        finally:
+            if held < len(slices):
+                for each in slices[:held]:
+                    each.settle(microusd, 0)
+
+    def _hold(self, share: Slice, microusd: int, now_ms: int) -> None:
+        share.hold(microusd, now_ms)
+        if share.free_microusd < share.low_water_microusd:
+            self._lease_soon(share)
 
     def _slice(self, cap: Cap, now_ms: int) -> Slice:
         current = self._current.get(cap)
@@ -111,13 +134,13 @@ class Purse:
 
     async def _lease(self, share: Slice) -> bool:
         """Ask once, and say whether there is reason to ask again."""
-        request = share.lease_request(self._journal_id)
+        in_touch = time.monotonic() - self._heard_at < _IN_TOUCH_SECONDS
+        request = share.lease_request(self._journal_id, in_touch=in_touch)
         # The answer is still awaited: two requests under way could land in either order.
-        impatience = asyncio.get_running_loop().call_later(
-            LEASE_PATIENCE_SECONDS, share.lease_failed
-        )
+        impatience = asyncio.create_task(_lose_patience(share))
         try:
             share.accept(await self._database.write(lease_slice, request))
+            self._heard_at = time.monotonic()
         except UnavailableError:
             share.lease_failed()
         except Exception:
@@ -126,3 +149,11 @@ class Purse:
         finally:
             impatience.cancel()
         return share.giving_back or share.has_waiters
+
+
+async def _lose_patience(share: Slice) -> None:
+    """A database that hangs is treated as one that refuses, for calls that come later too."""
+    await asyncio.sleep(LEASE_PATIENCE_SECONDS)
+    while True:
+        share.lease_failed()
+        await asyncio.sleep(LEASE_PAUSE_SECONDS)

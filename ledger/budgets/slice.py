@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from collections import deque
 
 from ledger.budgets.leases import Lease, LeaseRequest
@@ -32,6 +33,8 @@ class Slice:
         self.last_used_ms = 0
         self.giving_back = False
         self.standing: Standing | None = None
+        # When the latest request left, and when the one that brought `standing` did.
+        self._asked_at = self._standing_at = 0.0
         self._waiting: deque[tuple[int, asyncio.Future[None]]] = deque()
 
     def hold(self, microusd: int, now_ms: int) -> None:
@@ -46,8 +49,13 @@ class Slice:
         if self._waiting:
             self._wake_in_order()
 
-    def wait_for(self, microusd: int) -> asyncio.Future[None]:
-        """Done when there is room to try again; it fails when there will be none."""
+    def wait_for(self, microusd: int, since: float) -> asyncio.Future[None]:
+        """Done when there is room to try again; it fails when there will be none.
+
+        A call that has been waiting for other caps `since` before our last request has its answer.
+        """
+        if self._standing_at > since and self._is_out_of_reach(microusd):
+            raise self.refusal()
         room = asyncio.get_running_loop().create_future()
         self._waiting.append((microusd, room))
         return room
@@ -56,10 +64,11 @@ class Slice:
     def has_waiters(self) -> bool:
         return any(not room.done() for _, room in self._waiting)
 
-    def lease_request(self, journal_id: str) -> LeaseRequest:
+    def lease_request(self, journal_id: str, *, in_touch: bool) -> LeaseRequest:
         waiting = [microusd for microusd, room in self._waiting if not room.done()]
         # The database must never count less than we might use, so we give up room before it does.
-        if self.giving_back or (waiting and min(waiting) > self.free_microusd):
+        # In an outage it would not come back, and smaller calls can still use it.
+        if self.giving_back or (in_touch and waiting and min(waiting) > self.free_microusd):
             self.free_microusd = min(self.free_microusd, 0)
         committed = self.spent_microusd + self.held_microusd
         request = LeaseRequest(
@@ -75,19 +84,19 @@ class Slice:
         )
         self.giving_back = False
         self.low_water_microusd = 0
+        self._asked_at = time.monotonic()
         return request
 
     def accept(self, lease: Lease) -> None:
         self.free_microusd = lease.usable_microusd - self.spent_microusd - self.held_microusd
         self.low_water_microusd = lease.spare_microusd // 2
-        self.standing = lease.standing
-        attainable = lease.standing.attainable_microusd
+        self.standing, self._standing_at = lease.standing, self._asked_at
         unpromised = self.free_microusd
         for microusd, room in self._take_waiting():
             if microusd <= unpromised:
                 unpromised -= microusd
                 room.set_result(None)
-            elif attainable is not None and microusd > attainable:
+            elif self._is_out_of_reach(microusd):
                 room.set_exception(self.refusal())
             else:
                 self._waiting.append((microusd, room))
@@ -108,6 +117,10 @@ class Slice:
                 "The budget cannot be checked while the database is unreachable."
             )
         return CapReachedError(self.cap, self.standing, self.days.start)
+
+    def _is_out_of_reach(self, microusd: int) -> bool:
+        attainable = self.standing.attainable_microusd if self.standing else None
+        return attainable is not None and microusd > attainable
 
     def _take_waiting(self) -> list[tuple[int, asyncio.Future[None]]]:
         waiting = [(microusd, room) for microusd, room in self._waiting if not room.done()]
