@@ -14,6 +14,8 @@ from wire.usage import Demand
 # How long a call waits when only other calls' holds are in its way.
 HOLD_WAIT_SECONDS = 10
 RETRY_HOLD_WAIT_SECONDS = 1
+# The body is reserved by its size, and writing an output limit into it makes it longer.
+_OUTPUT_LIMIT_BYTES = 100
 
 
 async def reserve(gateway: Gateway, call: Call) -> None:
@@ -93,7 +95,7 @@ def _over_cap(call: Call, demand: Demand, error: CapReachedError) -> RefusalErro
     if call.price and (
         fitting := output_limit_that_fits(
             call.price,
-            demand,
+            msgspec.structs.replace(demand, text_bytes=demand.text_bytes + _OUTPUT_LIMIT_BYTES),
             attainable - standing.held_microusd * only_holds,
             regional=_regional(call),
             markup_basis_points=call.markup_basis_points,
