@@ -116,13 +116,12 @@ def _kept_reply(call: Call, run: Run) -> bytes | None:
     if call.claimed_run_id is None:
         return None
     reply = call.reply
-    if reply is not None and not call.downstream.started:
-        reply = Reply(reply.status, reply.headers + run_headers(run), reply.body)
-    elif reply is not None:
-        reply = None if call.answer is None else Reply(reply.status, reply.headers, call.answer)
-    if reply is None or len(reply.body) > MAX_KEPT_REPLY_BYTES:
+    body = call.answer if reply is None or call.downstream.started else reply.body
+    if reply is None or body is None or len(body) > MAX_KEPT_REPLY_BYTES:
         return b""
-    return seal_reply(call, run.id, reply)
+    # A stream's own headers left before its end was known. A repeat is told how it ended.
+    relayed = [header for header in reply.headers if not header[0].startswith(b"x-dharma-")]
+    return seal_reply(call, run.id, Reply(reply.status, relayed + run_headers(run), body))
 
 
 def _clipped(name: str | None) -> str | None:
