@@ -14,6 +14,8 @@ MAX_CHUNKS = 32
 MAX_CHUNK_BYTES = 256 * 1024
 MAX_CAPTURE_BYTES = MAX_CHUNKS * MAX_CHUNK_BYTES
 MAX_PACKET_BYTES = 400_000
+# These 409s are about the moment, and the same packets may be taken later. Any other is final.
+PASSING_CONFLICTS = ("policy_paused", "capture_incomplete")
 
 
 class CaptureScope(Closed, frozen=True, kw_only=True):

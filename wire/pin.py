@@ -7,9 +7,6 @@ from msgspec import Meta
 
 from wire.skill import SignedSkill
 
-# The gateway's own runs are evidence under this prefix, so no caller may use it.
-MANAGED_PREFIX = "managed:"
-
 # `$` would let a final line break through in Python, and JSON Schema has no `\Z`.
 RequestId = Annotated[str, Meta(pattern=r"^[!-~]+$(?!\n)", max_length=200)]
 SessionId = Annotated[str, Meta(min_length=1, max_length=200)]

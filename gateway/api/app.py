@@ -14,7 +14,9 @@ from gateway.api.call import MAX_BODY_BYTES, Call, admit, provide_params
 from gateway.api.controllers.bindings import Bindings, Pools
 from gateway.api.controllers.budgets import Budgets
 from gateway.api.controllers.endpoints import Endpoints
+from gateway.api.controllers.observations import SEALS_AT_ONCE, Observations
 from gateway.api.controllers.organizations import Organizations, Resources
+from gateway.api.controllers.pins import Pins
 from gateway.api.controllers.policies import Policies
 from gateway.api.controllers.policy_resources import Agents, Consents, Contracts
 from gateway.api.controllers.preflight import Preflights
@@ -50,6 +52,8 @@ CONTROLLERS = (
     Contracts,
     Agents,
     Policies,
+    Pins,
+    Observations,
     Preflights,
 )
 
@@ -59,7 +63,14 @@ def create_api(installation: Installation, on_change: Callable[[], Awaitable[Non
     limiter = LocalLimiter(time.monotonic)
     return Litestar(
         [*CONTROLLERS, openapi_document],
-        state=State({"installation": installation, "on_change": on_change, "limiter": limiter}),
+        state=State(
+            {
+                "installation": installation,
+                "on_change": on_change,
+                "limiter": limiter,
+                "seal_slots": asyncio.Semaphore(SEALS_AT_ONCE),
+            }
+        ),
         request_class=Call,
         request_max_body_size=MAX_BODY_BYTES,
         guards=[admit],

@@ -9,7 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from http import HTTPStatus
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 from litestar import Litestar
@@ -101,10 +101,16 @@ def _operation(method: str, path: str, handler: HTTPRouteHandler, schemas: _Sche
     if description:
         operation["description"] = description
     if body := _body_type(handler):
+        fields = [
+            each for kind in get_args(body) or [body] for each in msgspec.structs.fields(kind)
+        ]
         operation["requestBody"] = {
-            "required": any(field.required for field in msgspec.structs.fields(body)),
+            "required": any(field.required for field in fields),
             "content": {_JSON: {"schema": schemas.of(body)}},
         }
+    # A format that travels inside a body, encoded, is defined beside the others.
+    for kind in handler.opt.get("mentions", ()):
+        schemas.of(kind)
     return operation
 
 

@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from gateway.installation import Installation, open_installation
 from gateway.process.chores import Chore, doing
 from gateway.settings import Settings
+from learning.evidence.chunks import expire_uploads
 from learning.evidence.sink import RunSink
 from learning.evidence.upkeep import erase_overdue, erase_withdrawn
 from learning.policies.mutations import expire_receipts
+from learning.skills.pins import expire_pins
 from learning.skills.publishing import renew_skills
 from ledger.clock import day_of, now_ms
 from ledger.journal.drain import Drain
@@ -78,6 +80,8 @@ def _upkeep(installation: Installation) -> list[Chore]:
         Chore("skill renewal", UPKEEP_SECONDS, renew),
         Chore("reply expiry", UPKEEP_SECONDS, lambda: write(expire_replies, now_ms())),
         Chore("receipt expiry", UPKEEP_SECONDS, lambda: write(expire_receipts, now_ms())),
+        Chore("upload expiry", UPKEEP_SECONDS, lambda: write(expire_uploads, now_ms())),
+        Chore("pin expiry", UPKEEP_SECONDS, lambda: write(expire_pins, now_ms())),
         Chore("standing rule", UPKEEP_SECONDS, lambda: write(apply_standing_rule, now_ms())),
         Chore("run folding", UPKEEP_SECONDS, fold),
         Chore("withdrawals", _ERASURE_SECONDS, lambda: erase_withdrawn(installation.database)),

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, insert, select
 from learning.evidence.arrivals import Arrival, prepare
 from learning.evidence.exchange import MAX_EXCHANGE_BYTES, Exchange, Terms, encode_exchange
 from learning.evidence.filing import Filing
-from learning.evidence.keys import load_endpoint_keys
+from learning.evidence.keys import EndpointKeys, load_endpoint_keys
 from learning.evidence.members import Facts, Member, MissingEvidenceError, read_members
 from learning.evidence.stores import Store, lock_store, save_stores
 from learning.evidence.tables import logical_ids
@@ -40,18 +40,40 @@ class Submission(msgspec.Struct, frozen=True, kw_only=True):
     calibration: bool = False
 
 
+class Prepared(msgspec.Struct, frozen=True):
+    """A submission that has been hashed and encrypted."""
+
+    keys: EndpointKeys
+    logical_id: str
+    digest: bytes
+    arrival: Arrival
+    calibration: bool
+
+
 def admit_evidence(tx: Connection, keys: MasterKeys, policy: Policy, item: Submission) -> Member:
-    """Store one logical request. A redelivery gets the first member, even from a paused policy."""
-    _check(item)
     endpoint_keys = load_endpoint_keys(tx, keys, policy.organization_id, policy.endpoint_id)
-    digest = endpoint_keys.digest(msgspec.msgpack.encode((policy.id, item)))
+    return admit_prepared(tx, policy, prepare_submission(endpoint_keys, policy, item))
+
+
+def prepare_submission(keys: EndpointKeys, policy: Policy, item: Submission) -> Prepared:
+    """The heavy half, which needs no transaction. A serving process runs it in a thread."""
+    _check(item)
+    digest = keys.digest(msgspec.msgpack.encode((policy.id, item)))
     arrival = prepare(
-        endpoint_keys,
+        keys,
         new_run_id(policy.organization_id, now_ms()),
         item.started_at_ms or item.completed_at_ms,
         _facts(policy, item),
         encode_exchange(item.exchange),
     )
+    return Prepared(keys, item.logical_id, digest, arrival, item.calibration)
+
+
+def admit_prepared(tx: Connection, policy: Policy, item: Prepared) -> Member:
+    """Store one logical request. A redelivery gets the first member, even from a paused policy."""
+    endpoint_keys, arrival, digest = item.keys, item.arrival, item.digest
+    # The policy may have changed since the request was prepared.
+    arrival.facts.terms = _terms(policy)
     store = lock_store(tx, policy.endpoint_id)
     member_id = _first_delivery(tx, store, item.logical_id, digest)
     if member_id is None:
@@ -66,16 +88,24 @@ def admit_evidence(tx: Connection, keys: MasterKeys, policy: Policy, item: Submi
     return read_members(tx, store, [member_id], now_ms())[0]
 
 
-def _check(item: Submission) -> None:
-    if item.logical_id.startswith(GATEWAY_PREFIX):
+def check_logical_id(logical_id: str) -> None:
+    if logical_id.startswith(GATEWAY_PREFIX):
         raise InvalidError(f"A logical request id cannot start with `{GATEWAY_PREFIX}`.")
+
+
+def _check(item: Submission) -> None:
+    check_logical_id(item.logical_id)
     if len(item.exchange.request) + len(item.exchange.reply) > MAX_EXCHANGE_BYTES:
         raise TooLargeError(f"A request and its answer can have {MAX_EXCHANGE_BYTES} bytes in all.")
 
 
+def _terms(policy: Policy) -> Terms:
+    return Terms(policy.id, policy.version, policy.config.evidence_policy_id)
+
+
 def _facts(policy: Policy, item: Submission) -> Facts:
     return Facts(
-        Terms(policy.id, policy.version, policy.config.evidence_policy_id),
+        _terms(policy),
         item.source,
         item.logical_id,
         item.status,

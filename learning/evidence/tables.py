@@ -130,3 +130,33 @@ feedback = Table(
     Column("expires_at_ms", BigInteger, nullable=False, index=True),
     PrimaryKeyConstraint("store_id", "run_id"),
 )
+
+# A native capture that is not sealed yet, with what a withdrawal can find it by.
+uploads = Table(
+    "capture_uploads",
+    metadata,
+    Column("pin_id", String, primary_key=True),
+    number("store_id"),
+    text("policy_id"),
+    text("request_id"),
+    number("session_key"),
+    text("consent_id"),
+    text("capture_hash"),
+    number("capture_bytes"),
+    number("chunk_count"),
+    Column("expires_at_ms", BigInteger, nullable=False, index=True),
+    Index(None, "store_id", "policy_id"),
+)
+
+chunks = Table(
+    "capture_chunks",
+    metadata,
+    text("pin_id"),
+    number("number"),
+    Column("digest", LargeBinary, nullable=False),
+    number("data_bytes"),
+    # Where it lies, encrypted, in the sheets.
+    number("start"),
+    number("size"),
+    PrimaryKeyConstraint("pin_id", "number"),
+)

@@ -10,13 +10,11 @@ import msgspec
 from learning.observer.errands import ObserverError, describe, logger
 from learning.observer.link import Link, Loop, RefusedError
 from learning.observer.outbox import DamagedError, Item, Outbox, read_item
-from wire.capture import split_capture
+from wire.capture import PASSING_CONFLICTS, split_capture
 from wire.outcome import EvidenceReceipt
 
 MAX_ATTEMPTS = 3
 MAX_WAIT_SECONDS = 5
-# These conflicts are about the policy or the moment. Any other is about the item, for good.
-_PASSING_CONFLICTS = frozenset({"policy_paused", "capture_incomplete"})
 
 
 class Refusal(msgspec.Struct, frozen=True):
@@ -106,6 +104,6 @@ class Delivery:
 def _is_final(error: ObserverError) -> bool:
     if not isinstance(error, RefusedError):
         return isinstance(error, DamagedError)
-    if error.code is None or error.code in _PASSING_CONFLICTS:
+    if error.code is None or error.code in PASSING_CONFLICTS:
         return False
-    return error.status in (400, 409, 413, 422)
+    return error.status in (400, 409, 413, 422) or error.code == "pin_not_found"

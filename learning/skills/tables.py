@@ -1,6 +1,6 @@
-from sqlalchemy import Column, PrimaryKeyConstraint, Table
+from sqlalchemy import Column, Index, PrimaryKeyConstraint, Table, UniqueConstraint
 
-from ledger.database.schema import Serial, metadata, number, reference, text
+from ledger.database.schema import Serial, identifier, metadata, number, reference, text
 
 # The text is only in the signed payload, so there is no unsigned copy to serve by mistake.
 skills = Table(
@@ -32,4 +32,24 @@ skill_events = Table(
     text("actor"),
     text("detail"),
     number("at_ms"),
+)
+
+pins = Table(
+    "pins",
+    metadata,
+    identifier(),
+    text("policy_id"),
+    number("policy_revision"),
+    text("consent_id"),
+    text("request_id"),
+    # A keyed hash of its session id, or 0.
+    number("session_key"),
+    number("skill_revision", nullable=True),
+    number("pinned_at_ms"),
+    # The last three are set when its capture is sealed.
+    text("capture_hash", nullable=True),
+    text("member_id", nullable=True),
+    text("verified_skill_hash", nullable=True),
+    UniqueConstraint("policy_id", "request_id"),
+    Index(None, "pinned_at_ms"),
 )

@@ -159,8 +159,10 @@ def furnish(root, store_run):
             CONFIG, learning | {"endpointId": tenant.endpoint_id, "bindingId": binding_id}
         )
         policy = await root.ok("POST", f"{fabric}/learning-policies", {"config": config})
+        skill = f"{fabric}/learning-policies/{policy['policyId']}/skill"
         return tenant, learning | {
             "policyId": policy["policyId"],
+            "pinId": (await root.ok("POST", skill, {"requestId": "pinned"}))["pinId"],
             "orgId": tenant.organization_id,
             "endpointId": tenant.endpoint_id,
             "bindingId": binding_id,

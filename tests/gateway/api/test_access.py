@@ -6,7 +6,7 @@ import schemathesis
 
 from gateway.api.openapi import describe, operations
 from ledger.accounts.actors import Scope
-from tests.gateway.api.templates import CONFIG, fill
+from tests.gateway.api.templates import CHUNK, CONFIG, OBSERVATION, fill
 
 SCOPES = get_args(Scope)
 NAME = {"name": "new"}
@@ -88,9 +88,14 @@ RULES = {
     "preflight": ("evals:read", {"model": "gemini-3.8-flash", "request": {"contents": []}}),
     "read_policy": ("evals:read", None),
     "list_policy_revisions": ("evals:read", None),
+    "preview_skill": ("evals:read", {"requestId": "new"}),
+    # It needs two scopes, which test_pins.py tries one at a time.
+    "pin_skill": ("developer", {"requestId": "new"}),
+    "observe": ("learning:ingest", OBSERVATION),
+    "upload_capture": ("learning:ingest", CHUNK),
 }
 # They change nothing that serving holds in memory.
-UNANNOUNCED = {"preflight"}
+UNANNOUNCED = {"pin_skill", "observe", "upload_capture", "preflight"}
 
 
 def request(method, path, given, ids):

@@ -32,8 +32,10 @@ async def test_the_document_is_valid_and_every_body_is_closed(document):
     for operation in operations:
         assert operation["summary"]
         if body := operation.get("requestBody"):
-            name = body["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
-            assert document["components"]["schemas"][name]["additionalProperties"] is False
+            schema = body["content"]["application/json"]["schema"]
+            for choice in schema.get("anyOf", [schema]):
+                name = choice["$ref"].rpartition("/")[2]
+                assert document["components"]["schemas"][name]["additionalProperties"] is False
 
 
 async def test_generated_calls_get_no_server_error_and_no_reply_outside_the_schema(

@@ -39,6 +39,39 @@ def upgrade() -> None:
         ),
     )
     op.create_table(
+        "capture_chunks",
+        sa.Column("pin_id", sa.String(), nullable=False),
+        sa.Column("number", sa.BigInteger(), nullable=False),
+        sa.Column("digest", sa.LargeBinary(), nullable=False),
+        sa.Column("data_bytes", sa.BigInteger(), nullable=False),
+        sa.Column("start", sa.BigInteger(), nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("pin_id", "number", name=op.f("pk_capture_chunks")),
+    )
+    op.create_table(
+        "capture_uploads",
+        sa.Column("pin_id", sa.String(), nullable=False),
+        sa.Column("store_id", sa.BigInteger(), nullable=False),
+        sa.Column("policy_id", sa.String(), nullable=False),
+        sa.Column("request_id", sa.String(), nullable=False),
+        sa.Column("session_key", sa.BigInteger(), nullable=False),
+        sa.Column("consent_id", sa.String(), nullable=False),
+        sa.Column("capture_hash", sa.String(), nullable=False),
+        sa.Column("capture_bytes", sa.BigInteger(), nullable=False),
+        sa.Column("chunk_count", sa.BigInteger(), nullable=False),
+        sa.Column("expires_at_ms", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("pin_id", name=op.f("pk_capture_uploads")),
+    )
+    op.create_index(
+        op.f("ix_capture_uploads_expires_at_ms"), "capture_uploads", ["expires_at_ms"], unique=False
+    )
+    op.create_index(
+        op.f("ix_capture_uploads_store_id_policy_id"),
+        "capture_uploads",
+        ["store_id", "policy_id"],
+        unique=False,
+    )
+    op.create_table(
         "content_groups",
         sa.Column(
             "key",
@@ -290,6 +323,23 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_organizations")),
         sa.UniqueConstraint("name", name=op.f("uq_organizations_name")),
     )
+    op.create_table(
+        "pins",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("policy_id", sa.String(), nullable=False),
+        sa.Column("policy_revision", sa.BigInteger(), nullable=False),
+        sa.Column("consent_id", sa.String(), nullable=False),
+        sa.Column("request_id", sa.String(), nullable=False),
+        sa.Column("session_key", sa.BigInteger(), nullable=False),
+        sa.Column("skill_revision", sa.BigInteger(), nullable=True),
+        sa.Column("pinned_at_ms", sa.BigInteger(), nullable=False),
+        sa.Column("capture_hash", sa.String(), nullable=True),
+        sa.Column("member_id", sa.String(), nullable=True),
+        sa.Column("verified_skill_hash", sa.String(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_pins")),
+        sa.UniqueConstraint("policy_id", "request_id", name=op.f("uq_pins_policy_id_request_id")),
+    )
+    op.create_index(op.f("ix_pins_pinned_at_ms"), "pins", ["pinned_at_ms"], unique=False)
     op.create_table(
         "repeated_content_groups",
         sa.Column(

@@ -1,0 +1,156 @@
+"""Pins: which skill a request that goes straight to Google is to use."""
+
+import msgspec
+from sqlalchemy import Connection, delete, select
+
+from learning.evidence.intake import check_logical_id
+from learning.evidence.keys import load_endpoint_keys
+from learning.evidence.tables import logical_ids, stores
+from learning.policies.access import open_policy, require_grant, require_intake
+from learning.policies.mutations import Mutation, apply_once
+from learning.policies.policy import Policy
+from learning.skills.revisions import StoredSkill, choose_skill, load_skills
+from learning.skills.tables import pins, skills
+from ledger.accounts.actors import Actor
+from ledger.accounts.vault import MasterKeys
+from ledger.clock import DAY_MS, now_ms
+from ledger.database.rows import fetch_one, new_id, upsert
+from ledger.errors import ConflictError, NotFoundError
+from wire.pin import Pin, PinRequest
+from wire.skill import SignedSkill, TrustedKeys
+
+PIN_LIFETIME_MS = 7 * DAY_MS
+_EXPIRY_BATCH = 500
+
+
+class StoredPin(msgspec.Struct, frozen=True):
+    id: str
+    policy_id: str
+    policy_revision: int
+    consent_id: str
+    request_id: str
+    session_key: int
+    skill_revision: int | None
+    pinned_at_ms: int
+    capture_hash: str | None = None
+    member_id: str | None = None
+    verified_skill_hash: str | None = None
+
+
+def preview_skill(
+    tx: Connection,
+    actor: Actor,
+    trusted: TrustedKeys,
+    organization_id: str,
+    policy_id: str,
+    request_id: str,
+) -> Pin:
+    """What a new pin would get. A paused policy answers too, since its skill keeps serving."""
+    policy = open_policy(tx, actor, organization_id, policy_id, "evals:read")
+    require_grant(tx, organization_id)
+    check_logical_id(request_id)
+    return _view(policy, request_id, _serving(tx, trusted, policy), None)
+
+
+def pin_skill(
+    tx: Connection,
+    actor: Actor,
+    keys: MasterKeys,
+    trusted: TrustedKeys,
+    organization_id: str,
+    policy_id: str,
+    mutation: Mutation,
+    request: PinRequest,
+) -> Pin:
+    """A logical request has one pin. Asking again, under any key, gives the same one."""
+    actor.require_scope(organization_id, "evals:read")
+    policy = open_policy(tx, actor, organization_id, policy_id, "learning:ingest")
+    check_logical_id(request.request_id)
+    pin_id = apply_once(
+        tx, organization_id, mutation, str, lambda: _assign(tx, keys, trusted, policy, request)
+    )
+    pin = load_pin(tx, policy, pin_id)
+    skill = load_pinned_skill(tx, policy, pin)
+    if skill and skill.revoked_at_ms is not None:
+        raise ConflictError(
+            "This request's skill has been rolled back. Make it again as a new request.",
+            code="pin_revoked",
+        )
+    return _view(policy, pin.request_id, skill, pin)
+
+
+def load_pin(tx: Connection, policy: Policy, pin_id: str) -> StoredPin:
+    if pin := fetch_one(tx, select(pins).filter_by(id=pin_id, policy_id=policy.id), StoredPin):
+        return pin
+    raise NotFoundError("The policy has no such pin. A pin lasts 7 days.", code="pin_not_found")
+
+
+def load_pinned_skill(tx: Connection, policy: Policy, pin: StoredPin) -> StoredSkill | None:
+    if pin.skill_revision is None:
+        return None
+    of_endpoint = skills.c.endpoint_id == policy.endpoint_id
+    return load_skills(tx, of_endpoint, skills.c.revision == pin.skill_revision)[0]
+
+
+def expire_pins(tx: Connection, at_ms: int) -> int:
+    """Delete one batch of pins for which no capture can arrive, and say how many there were."""
+    expired = select(pins.c.id).where(pins.c.pinned_at_ms < at_ms - PIN_LIFETIME_MS)
+    return tx.execute(delete(pins).where(pins.c.id.in_(expired.limit(_EXPIRY_BATCH)))).rowcount
+
+
+def _assign(
+    tx: Connection, keys: MasterKeys, trusted: TrustedKeys, policy: Policy, request: PinRequest
+) -> str:
+    consent, session_key = require_intake(tx, policy), 0
+    if request.session_id:
+        endpoint_keys = load_endpoint_keys(tx, keys, policy.organization_id, policy.endpoint_id)
+        session_key = endpoint_keys.session_key(request.session_id)
+    skill = _serving(tx, trusted, policy)
+    new = StoredPin(
+        id=new_id(),
+        policy_id=policy.id,
+        policy_revision=policy.revision,
+        consent_id=consent.id,
+        request_id=request.request_id,
+        session_key=session_key,
+        skill_revision=skill.revision if skill else None,
+        pinned_at_ms=now_ms(),
+    )
+    tx.execute(upsert(tx, pins).on_conflict_do_nothing(), msgspec.structs.asdict(new))
+    first = tx.execute(select(pins).filter_by(policy_id=policy.id, request_id=new.request_id)).one()
+    if first.session_key != session_key:
+        raise ConflictError("This request is pinned in another session.", code="pin_mismatch")
+    if first.id == new.id and _was_reported(tx, policy, new.request_id):
+        raise ConflictError(
+            "This request has been reported already. A pin must come before its generation.",
+            code="pin_too_late",
+        )
+    return str(first.id)
+
+
+def _was_reported(tx: Connection, policy: Policy, request_id: str) -> bool:
+    store_id = select(stores.c.id).filter_by(endpoint_id=policy.endpoint_id).scalar_subquery()
+    query = select(logical_ids.c.member_id).filter_by(store_id=store_id, logical_id=request_id)
+    return tx.scalar(query) is not None
+
+
+def _serving(tx: Connection, trusted: TrustedKeys, policy: Policy) -> StoredSkill | None:
+    live = load_skills(
+        tx, skills.c.endpoint_id == policy.endpoint_id, skills.c.revoked_at_ms.is_(None)
+    )
+    chosen = choose_skill(live, trusted, now_ms()).skill
+    return next((each for each in live if chosen and each.revision == chosen.revision), None)
+
+
+def _view(policy: Policy, request_id: str, skill: StoredSkill | None, pin: StoredPin | None) -> Pin:
+    return Pin(
+        pinned=pin is not None,
+        pin_id=pin.id if pin else None,
+        organization_id=policy.organization_id,
+        policy_id=policy.id,
+        policy_revision=pin.policy_revision if pin else policy.revision,
+        endpoint_id=policy.endpoint_id,
+        request_id=request_id,
+        assigned_at_ms=pin.pinned_at_ms if pin else now_ms(),
+        skill=msgspec.convert(skill, SignedSkill | None, from_attributes=True),
+    )
