@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import ssl
 import time
 from collections.abc import Mapping
@@ -10,9 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import httpx
-from google.auth import crypt, exceptions
+from google.auth import crypt
 from google.oauth2 import service_account
 
+from gateway.upstream.authorities import read_authorities
 from ledger.accounts.google_secrets import GoogleSecret
 
 logger = logging.getLogger(__name__)
@@ -23,6 +25,8 @@ EXCHANGE_SECONDS = 10
 REFRESH_AHEAD_SECONDS = 225
 EXPIRY_MARGIN_SECONDS = 10
 PAUSE_AFTER_FAILURE_SECONDS = 2
+
+_TOKEN = re.compile(r"[!-~]+")
 
 
 class TokenError(Exception):
@@ -61,7 +65,7 @@ class AccessTokens:
     async def _refresh(self) -> None:
         try:
             self._token, lifetime_seconds = await asyncio.to_thread(self._exchange)
-        except (exceptions.GoogleAuthError, httpx.HTTPError, ValueError) as error:
+        except Exception as error:  # noqa: BLE001 (google-auth raises all sorts at an odd reply.)
             # The error's own text can hold the signed assertion.
             details = {"account": self._secret.client_email, "error": type(error).__name__}
             logger.warning("A service account's token could not be refreshed.", extra=details)
@@ -80,15 +84,17 @@ class AccessTokens:
             signer, self._secret.client_email, self._token_url, scopes=[SCOPE]
         )
         credentials.refresh(self._post)
-        if credentials.token is None or credentials.expiry is None:
-            raise ValueError("The token has no expiry.")
-        return credentials.token, credentials.expiry.replace(tzinfo=UTC).timestamp() - time.time()
+        token, expiry = credentials.token, credentials.expiry
+        lifetime_seconds = expiry.replace(tzinfo=UTC).timestamp() - time.time() if expiry else 0
+        if not token or not _TOKEN.fullmatch(token) or lifetime_seconds <= 0:
+            raise TokenError
+        return token, lifetime_seconds
 
     def _post(self, *, body: bytes, headers: Mapping[str, str], **_: object) -> _HttpResponse:
         """google-auth's transport. Whatever it asks for, only the token URL is ever called."""
         trust = ssl.create_default_context()
-        if self._ca_file is not None:
-            trust.load_verify_locations(self._ca_file)
+        for certificate in read_authorities(self._ca_file):
+            trust.load_verify_locations(cadata=certificate)
         reply = httpx.post(
             self._token_url, content=body, headers=headers, timeout=EXCHANGE_SECONDS, verify=trust
         )

@@ -9,10 +9,11 @@ from datetime import timedelta
 from pathlib import Path
 
 from pyreqwest.client import ClientBuilder
-from pyreqwest.exceptions import ConnectError, ConnectTimeoutError, PyreqwestError
+from pyreqwest.exceptions import DetailedPyreqwestError, PyreqwestError
 from pyreqwest.request import StreamRequest
 from pyreqwest.response import Response
 
+from gateway.upstream.authorities import read_authorities
 from ledger.errors import SetupError
 
 CONNECT_SECONDS = 10
@@ -20,13 +21,17 @@ CONNECT_SECONDS = 10
 IDLE_CONNECTION_SECONDS = 50
 # A reply this small arrives with its headers, in one trip through the event loop.
 _FIRST_READ_BYTES = 64 * 1024
+# The library's ConnectError and ConnectTimeoutError also stand for a reset or a silence after the
+# request was written. Only this among an error's causes shows that no connection was ever made.
+_NO_CONNECTION = {"message": "client error (Connect)"}
 
 
 class TransportError(Exception):
     """No whole reply came. It carries none of the library's text, which can quote a URL."""
 
     def __init__(self, cause: Exception) -> None:
-        self.sent = not isinstance(cause, ConnectError | ConnectTimeoutError)
+        causes = cause.details["causes"] if isinstance(cause, DetailedPyreqwestError) else None
+        self.sent = _NO_CONNECTION not in (causes or ())
         self.timed_out = self.sent and isinstance(cause, TimeoutError)
         self.reason = (
             "TIMEOUT" if self.timed_out else "CONNECTION_LOST" if self.sent else "NOT_SENT"
@@ -35,13 +40,20 @@ class TransportError(Exception):
 
 
 class UpstreamReply:
-    __slots__ = ("_exchange", "_reader", "header", "status")
+    __slots__ = ("_exchange", "_reader", "_response", "status")
 
     def __init__(self, exchange: StreamRequest, response: Response) -> None:
         self._exchange = exchange
         self._reader = response.body_reader
         self.status = response.status
-        self.header = response.get_header
+        self._response = response
+
+    def header(self, name: str) -> str | None:
+        """None if it is absent, or is not ASCII text."""
+        try:
+            return self._response.get_header(name)
+        except ValueError:
+            return None
 
     async def read(self) -> bytes | None:
         """The next piece of the body as it arrives, or None at its end."""
@@ -72,10 +84,10 @@ class UpstreamClient:
             .tcp_keepalive(timedelta(seconds=30))
         )
         try:
-            if ca_file is not None:
-                builder = builder.add_root_certificate_pem(ca_file.read_bytes())
+            for certificate in read_authorities(ca_file):
+                builder = builder.add_root_certificate_der(certificate)
             self._client = builder.build()
-        except (OSError, ValueError) as error:
+        except ValueError as error:
             raise SetupError(f"Cannot load the trusted certificates: {error}") from None
 
     async def send(
