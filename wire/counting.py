@@ -42,7 +42,11 @@ def compose_count(body: Body, model: str, backend: Backend, skill_text: str | No
         if backend == "vertex" or not composed.gained_instruction:
             return composed
         # The Developer API takes a system instruction only inside this wrapper.
-        return msgspec.structs.replace(composed, data=_wrapped(model, composed.data))
+        if "model" in (body.fields or ()):
+            wrapped = b'{"generateContentRequest":%b}' % composed.data
+        else:
+            wrapped = _wrapped(model, composed.data)
+        return msgspec.structs.replace(composed, data=wrapped)
     if not body.text.startswith(b"{", slot.start):
         return Composition(body.data)
     inner = read_body(body.data[slot.start : slot.end])

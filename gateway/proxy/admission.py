@@ -38,6 +38,7 @@ _FORWARDED_HEADERS = frozenset(
 )
 _SECONDS = re.compile(rb"[0-9]{1,9}(?:\.[0-9]{1,9})?")
 _KEY_PREFIX = PREFIXES["gateway"].encode()
+_OUR_PREFIXES = tuple(PREFIXES.values())
 _NO_POOL = Pool()
 
 
@@ -174,7 +175,7 @@ def _choose_credentials(gateway: Gateway, call: Call, route: Route) -> bool:
     endpoint = call.caller.endpoint
     if (own_key := call.downstream.headers.get(b"x-dharma-provider-key")) is not None:
         key = own_key.decode("latin-1")
-        if not API_KEY.fullmatch(key):
+        if not API_KEY.fullmatch(key) or key.startswith(_OUR_PREFIXES):
             raise _bad_header("x-dharma-provider-key must hold a Google API key.")
         secret = GoogleSecret(
             "vertex_express_key" if route.backend == "vertex" else "developer_key", key

@@ -15,11 +15,16 @@ class Allowance:
         self.used_bytes = 0
         self._used_by: Counter[str] = Counter()
         self._waiting: dict[asyncio.Future[None], tuple[Share, int]] = {}
+        # Uploads of unknown length could fill the room between them, each waiting for the others.
+        # So one that has begun may pass the bounds, one at a time.
+        self._overdrawn: Share | None = None
 
     def share(self, owner: str) -> "Share":
         return Share(self, owner)
 
     def fits(self, share: "Share", size: int) -> bool:
+        if share is self._overdrawn:
+            return True
         # A body larger than a bound passes it when it is alone.
         others = self.used_bytes - share.size
         owners_others = self._used_by[share.owner] - share.size
@@ -33,20 +38,31 @@ class Allowance:
         self._used_by[share.owner] += change
         if not self._used_by[share.owner]:
             del self._used_by[share.owner]
+        if share is self._overdrawn and not size:
+            self._overdrawn = None
         if change < 0:
-            for granted, (waiter, wanted) in self._waiting.items():
-                if not granted.done() and self.fits(waiter, wanted):
-                    self.resize(waiter, wanted)
-                    granted.set_result(None)
+            self._grant()
 
     async def wait_for(self, share: "Share", size: int, seconds: float) -> bool:
         granted = asyncio.get_running_loop().create_future()
         self._waiting[granted] = (share, size)
+        if share.size and self._overdrawn is None:
+            self._grant()
         try:
             await asyncio.wait([granted], timeout=seconds)
         finally:
             del self._waiting[granted]
         return granted.done()
+
+    def _grant(self) -> None:
+        for granted, (share, size) in self._waiting.items():
+            if granted.done():
+                continue
+            if share.size and self._overdrawn is None and not self.fits(share, size):
+                self._overdrawn = share
+            if self.fits(share, size):
+                self.resize(share, size)
+                granted.set_result(None)
 
 
 class Share:

@@ -39,8 +39,8 @@ class Gateway(msgspec.Struct, frozen=True, kw_only=True):
     dialects: tuple[Dialect, ...]
     request_memory: Allowance
     reply_memory: Allowance
-    # Models that Google has told us take no system instruction.
-    models_without_instructions: set[str] = msgspec.field(default_factory=set)
+    # Each endpoint and model for which Google has been seen to take no system instruction.
+    instruction_refusers: set[tuple[str, str]] = msgspec.field(default_factory=set)
 
 
 class Call:
@@ -87,6 +87,7 @@ class Call:
     reading: Reading | None = None
     # All of the reply's body, if it is wanted as evidence or for a repeat and could be kept.
     answer: bytes | None = None
+    answer_bytes: int = 0
     # What is still to be sent: a whole reply, or the last bytes of a stream.
     reply: Reply | None = None
 

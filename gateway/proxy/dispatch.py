@@ -8,7 +8,7 @@ from gateway import __version__
 from gateway.proxy.admission import MAX_DEADLINE_SECONDS
 from gateway.proxy.call import Call, Gateway
 from gateway.proxy.capture import evidence_status
-from gateway.proxy.pinning import drop_skill, unpin
+from gateway.proxy.pinning import drop_skill, remember_refusal, skill_was_refused
 from gateway.proxy.refusal import ClientGoneError, RefusalError, Reply, unavailable
 from gateway.proxy.relay import read_error_reply, transport_refusal
 from gateway.proxy.reservation import reserve_retry
@@ -51,7 +51,7 @@ async def dispatch(gateway: Gateway, call: Call) -> None:
         run.attempts[-1].reason = (
             (error.reason or error.status)[:MAX_REASON_LENGTH] if error else None
         )
-        without_skill = unpin(gateway, call, error)
+        without_skill = skill_was_refused(call, error)
         again = without_skill or _may_retry(call, turns, reply, error, secret)
         if again and len(run.attempts) < MAX_ATTEMPTS:
             secret = await _prepare_retry(gateway, call, run, turns, without_skill=without_skill)
@@ -61,6 +61,8 @@ async def dispatch(gateway: Gateway, call: Call) -> None:
             _tell_wait(reply, turns.soonest()[1], error)
         call.reply, call.answer = reply, reply.body
         return
+    if call.skill is None and run.skill_hash is not None:
+        remember_refusal(gateway, call)
 
 
 async def _take_turn(call: Call, turns: Turns) -> str | None:
@@ -75,6 +77,8 @@ async def _take_turn(call: Call, turns: Turns) -> str | None:
             call.credentials = (credential,)
             if call.run is None:
                 raise _no_token() from None
+            return None
+        if call.seconds_left <= 0:
             return None
         call.credential = credential
         return secret

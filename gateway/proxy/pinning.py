@@ -6,16 +6,16 @@ from gateway.proxy.call import Call, Gateway
 from ledger.clock import now_ms
 from wire.errors import GoogleError, refuses_system_instruction
 
-MAX_REMEMBERED_MODELS = 1_000
+MAX_REMEMBERED_REFUSERS = 10_000
 
-_TAKES_NO_INSTRUCTION = re.compile(r"^gemma-[123]|-tts\b")
+_TAKES_NO_INSTRUCTION = re.compile(r"^gemma-[123]|-tts\b|embedding")
 
 
 def pin(gateway: Gateway, call: Call) -> None:
     skill, model = call.caller.endpoint.skill, call.request.route.model
     if skill is not None and (
         skill.expires_at_ms <= now_ms()
-        or model in gateway.models_without_instructions
+        or (call.caller.endpoint.id, model) in gateway.instruction_refusers
         or _TAKES_NO_INSTRUCTION.search(model)
     ):
         skill = None
@@ -25,16 +25,18 @@ def pin(gateway: Gateway, call: Call) -> None:
     call.skill = skill if composition and composition.span else None
 
 
-def unpin(gateway: Gateway, call: Call, error: GoogleError | None) -> bool:
-    """If Google refused an instruction that only we added, go on without it, and say so."""
+def skill_was_refused(call: Call, error: GoogleError | None) -> bool:
+    """Whether Google refused an instruction that only we added."""
     composition = call.outbound.composition
     if not (composition and composition.gained_instruction):
         return False
-    if error is None or not refuses_system_instruction(error):
-        return False
-    if len(gateway.models_without_instructions) < MAX_REMEMBERED_MODELS:
-        gateway.models_without_instructions.add(call.request.route.model)
-    return True
+    return error is not None and refuses_system_instruction(error)
+
+
+def remember_refusal(gateway: Gateway, call: Call) -> None:
+    """Only for a call that then worked without the skill: an error can quote the client's words."""
+    if len(gateway.instruction_refusers) < MAX_REMEMBERED_REFUSERS:
+        gateway.instruction_refusers.add((call.caller.endpoint.id, call.request.route.model))
 
 
 def drop_skill(call: Call) -> None:

@@ -78,6 +78,7 @@ async def _read_whole(call: Call, run: Run, upstream: UpstreamReply) -> None:
     if call.reply_memory.size:
         call.reply_memory.set(size)
     call.answer = redact(b"".join(chunks), call.private_words)
+    call.answer_bytes = size
     call.reading = call.dialect.read_reply(call.answer)
     call.reply = Reply(200, _relayed_headers(call, upstream), call.answer)
 
@@ -95,6 +96,7 @@ async def _relay_stream(call: Call, run: Run, upstream: UpstreamReply) -> None:
             chunk = redactor.feed(chunk)
             reader.feed(chunk)
             copy.add(chunk)
+            call.answer_bytes += len(chunk)
             await downstream.write(chunk)
     except TransportError as error:
         run.attempts[-1].reason = error.reason

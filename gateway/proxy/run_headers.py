@@ -18,6 +18,6 @@ def run_headers(run: Run, *, streaming: bool = False) -> Headers:
     ]
     if billing != "requires_reconciliation" and (cost_microusd := run.cost_microusd) is not None:
         headers.append((b"x-dharma-cost-microusd", b"%d" % cost_microusd))
-    if run.skill_hash and last.skill_sent and last.outcome != "not_sent":
+    if run.skill_hash and last.skill_sent:
         headers.append((b"x-dharma-skill-hash", run.skill_hash.encode()))
     return headers

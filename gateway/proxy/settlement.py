@@ -50,6 +50,8 @@ def _conclude(call: Call, run: Run) -> None:
             attempt.reason = _clipped(reading.error.status) or "ERROR_IN_REPLY"
         else:
             attempt.reason = attempt.reason or "INCOMPLETE_REPLY"
+    if attempt.outcome == "not_sent":
+        attempt.skill_sent = False
     if attempt.duration_ms is None:
         attempt.duration_ms = ended_ms - attempt.started_at_ms
     run.uncertain_microusd = run.reserved_for_uncertain_attempts()
@@ -68,7 +70,7 @@ def _price(call: Call, run: Run, reading: Reading) -> None:
     if demand is None:
         return
     usage = reading.usage or estimated_usage(
-        demand, answer_bytes=len(call.answer or b"") if reading.finish_reason else 0
+        demand, answer_bytes=call.answer_bytes if reading.finish_reason else 0
     )
     run.usage = usage = _with_tier(call, usage)
     if reading.model_version and reading.model_version != run.model:
