@@ -26,6 +26,7 @@ from gateway.process.logs import DirectLog
 from gateway.process.supervisor import Child, listen, supervise
 from gateway.proxy.snapshot_builder import configured_credential
 from gateway.settings import Settings
+from gateway.upstream.authorities import read_authorities
 from ledger.accounts.tables import credentials
 from ledger.errors import SetupError
 
@@ -79,8 +80,10 @@ def serve(
         settings, simulator = _with_simulator(settings, sockets)
         companions.append(simulator)
     has_key = configured_credential(settings) is not None
+    # Before setting up, whose keys would be lost if we stopped without showing them.
+    asyncio.run(_check_settings(settings))
     first = asyncio.run(set_up(settings)) if settings.embedded else None
-    has_key |= asyncio.run(_check(settings))
+    has_key |= asyncio.run(_check_installation(settings))
 
     port, *admin_ports = (sock.getsockname()[1] for sock in sockets)
     shown_host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(
@@ -99,7 +102,8 @@ def worker(data_dir: Path | None) -> None:
     """Run background work alone, with no serving."""
     _begin()
     settings = settings_for(data_dir)
-    asyncio.run(_check(settings))
+    asyncio.run(_check_settings(settings))
+    asyncio.run(_check_installation(settings))
     run_until_stopped(lambda _, stopping: work(settings, stopping, drains=False))
 
 
@@ -110,19 +114,22 @@ def _begin() -> None:
     logging.getLogger("gateway").setLevel(logging.INFO)
 
 
-async def _check(settings: Settings) -> bool:
-    """Fail now for what would stop a child. Say whether any Google credential is stored."""
+async def _check_settings(settings: Settings) -> None:
+    """Fail now for what would stop a child."""
     if not settings.embedded:
         Keyring(settings).master_keys()
     await SharedLimits(settings.redis_url, "check").close()
-    if settings.ca_file is not None and not os.access(settings.ca_file, os.R_OK):
-        raise SetupError(f"Cannot read DHARMA_CA_FILE, {settings.ca_file}.")
+    read_authorities(settings.ca_file)
+    _make_data_dir(settings)
+
+
+async def _check_installation(settings: Settings) -> bool:
+    """Say whether any Google credential is stored."""
     announced, stored = False, select(credentials.c.id).limit(1)
     while True:
         try:
             async with open_installation(settings) as installation:
                 installation.keyring.signer()
-                _make_data_dir(settings)
                 return await installation.database.read(lambda tx: bool(tx.scalar(stored)))
         except NotSetUpError:
             # A fleet's replicas usually start before anybody has had the chance to set it up.

@@ -9,6 +9,7 @@ import msgspec
 
 from gateway.keyring import write_private
 from gateway.settings import Settings
+from ledger.accounts.names import DEFAULT_NAME
 from ledger.accounts.onboarding import NewInstallation
 
 _FIND_KEY = "grep -Eo 'dharma_key_[0-9a-f]{48}'"
@@ -53,7 +54,10 @@ def _keys(settings: Settings, first: NewInstallation | None) -> tuple[str, str]:
     if file.exists():
         where = f"The first keys are in {file}\nDelete that file when they are safe elsewhere."
         return where, f"$({_FIND_KEY} {shlex.quote(str(file))})"
-    create = f"{_command()} key create --data-dir {shlex.quote(str(settings.data_dir))}"
+    create = (
+        f"{_command()} key create --org {DEFAULT_NAME} --endpoint {DEFAULT_NAME} "
+        f"--data-dir {shlex.quote(str(settings.data_dir))}"
+    )
     return (
         "Use a gateway key that you have. This call makes a new one.",
         f"$({create} | {_FIND_KEY})",

@@ -2,16 +2,22 @@
 
 import asyncio
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+import httptools
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from gateway.proxy.refusal import Reply
 from gateway.settings import Settings
+from wire.errors import error_body
 
 MAX_HEAD_BYTES = 128 * 1024
 # After an early refusal we read and drop the rest of the upload for this many stall times, since
 # closing on a client that is still sending can destroy the reply before it is read.
 _LINGER_STALLS = 3
 _WHOLE_REPLY = b"HTTP/1.1 200 OK\r\n%b\r\ncontent-length: %d\r\n\r\n%b"
+_LAST_REPLY = (
+    b"%bcontent-type: application/json; charset=UTF-8\r\n"
+    b"connection: close\r\ncontent-length: %d\r\n\r\n%b"
+)
 
 
 def connection_class(settings: Settings) -> type[HttpToolsProtocol]:
@@ -67,22 +73,59 @@ class _Connection(HttpToolsProtocol):
                 timer.cancel()
 
     def data_received(self, data: bytes) -> None:
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        try:
+            self._parse(data)
+        except httptools.HttpParserError:
+            self._refuse(400, "INVALID_HTTP", "The request is not valid HTTP/1.1.")
+            return
         cycle = self.cycle
         in_head = cycle is None or cycle.scope is not self.scope
-        if in_head:
-            self._head_bytes += len(data)
-            if self._head_bytes > MAX_HEAD_BYTES:
-                self.send_400_response("The request's headers are too large.")
-        else:
-            self._head_bytes = 0
-        if cycle is not None and not cycle.response_complete:
-            if self._read_timer is not None:
-                self._read_timer.cancel()
-                self._read_timer = None
-        elif self._read_timer is None:
-            seconds = self.stall_seconds * (1 if in_head else _LINGER_STALLS)
-            self._read_timer = self.loop.call_later(seconds, self.transport.close)
+        head_begins = in_head and not self._head_bytes
+        self._head_bytes = self._head_bytes + len(data) if in_head else 0
+        if self._head_bytes > MAX_HEAD_BYTES:
+            self._refuse(400, "INVALID_HTTP", "The request's headers are too large.")
+        answering = cycle is not None and not cycle.response_complete
+        if self._read_timer is not None and (answering or head_begins):
+            self._read_timer.cancel()
+            self._read_timer = None
+        if self._read_timer is None and not answering:
+            self._read_timer = self._time_reading(in_head)
+
+    def _parse(self, data: bytes) -> None:
+        while data:
+            try:
+                self.parser.feed_data(data)
+                return
+            except httptools.HttpParserUpgrade as offer:
+                data = self._head_without_upgrade() + data[offer.args[0] :]
+                self.parser = httptools.HttpRequestParser(self)
+
+    def _should_upgrade(self) -> bool:
+        """Keeps uvicorn from starting a call whose body the parser is about to skip."""
+        return True
+
+    def _head_without_upgrade(self) -> bytes:
+        """Java's HTTP client offers h2c on each request. It is parsed again as a plain one."""
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+        if method == b"CONNECT" or b"upgrade" not in dict(self.headers):
+            raise httptools.HttpParserError
+        kept = b"".join(b"%b: %b\r\n" % each for each in self.headers if each[0] != b"upgrade")
+        return b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, kept)
+
+    def _time_reading(self, in_head: bool) -> asyncio.TimerHandle:
+        if not in_head:
+            return self.loop.call_later(self.stall_seconds * _LINGER_STALLS, self.transport.close)
+        refusal = (408, "HEADERS_STALLED", "The request's headers did not all arrive in time.")
+        return self.loop.call_later(self.stall_seconds, self._refuse, *refusal)
+
+    def _refuse(self, status: int, reason: str, message: str) -> None:
+        """Close, and say why unless that would break into the reply to an earlier call."""
+        cycle = self.cycle
+        if not self.closed and (cycle is None or cycle.response_complete or cycle.more_body):
+            body = error_body(status, message, reason=reason)
+            self.transport.write(_LAST_REPLY % (STATUS_LINE[status], len(body), body))
+        self.transport.close()
 
     def pause_writing(self) -> None:
         super().pause_writing()
