@@ -1,0 +1,49 @@
+"""@google/genai, with nothing changed but the base URL and the key."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from gateway.simulator.control import Fault, Verbatim
+from loadtests.server import clean_environment
+from tests.gateway.harness import MODEL
+
+FOLDER = Path(__file__).parent
+
+pytestmark = pytest.mark.skipif(
+    not (FOLDER / "node_modules").is_dir() and not os.environ.get("CI"),
+    reason="scripts/test installs @google/genai",
+)
+
+
+def run(tenant, *scenarios):
+    variables = {"BASE_URL": tenant.gateway.url, "GATEWAY_KEY": tenant.key, "MODEL": MODEL}
+    printed = subprocess.check_output(
+        ["node", FOLDER / "scenarios.mjs", *scenarios],
+        env=clean_environment(tenant.gateway.folder, variables),
+        timeout=60,
+    )
+    return json.loads(printed)
+
+
+def test_every_kind_of_call_works(tenant, google, skill):
+    unary, stream, loop, image, schema = run(
+        tenant, "unary", "stream", "toolLoop", "image", "schema"
+    )
+    assert "simulated" in unary
+    assert len(stream) > 1
+    assert "simulated" in "".join(stream)
+    assert (loop["name"], "simulated" in loop["text"]) == ("weather", True)
+    assert "IMAGE" in image
+    assert isinstance(schema["age"], int)
+    assert [b"in French" in call.body for call in google.calls()] == [bool(skill)] * 6
+
+
+@pytest.mark.parametrize("skill", [None])
+def test_a_stream_that_google_cuts_short_raises(tenant):
+    half_an_event = Verbatim([b'data: {"candidates": [{"content": {"parts": [{"text": "Ha'])
+    tenant.script(Fault("stream_unfinished"), Fault("stream_cut"), half_an_event)
+    assert run(tenant, *["stream"] * 3) == [{"ApiError": 503}] * 3
