@@ -22,6 +22,7 @@ def main(question: str) -> int:
         token=os.environ["DHARMA_TOKEN"],
         trusted_keys=os.environ["DHARMA_TRUSTED_KEYS"],
         outbox=os.environ.get("DHARMA_OUTBOX", "~/.local/state/dharma-outbox"),
+        timeout_seconds=float(os.environ.get("DHARMA_PIN_SECONDS", "0.25")),
     )
     with observer, ObservedClient(observer) as http:
         # The Developer API's v1 refuses system instructions.

@@ -16,6 +16,7 @@ from ledger.clock import now_ms
 from ledger.runs.ids import new_run_id
 from ledger.runs.run import Attempt, Run, encode_run
 from ledger.runs.store import store_runs
+from tests.gateway.api.customer import Customer
 from tests.gateway.api.studio import Studio
 from tests.gateway.api.templates import CONFIG, fill
 from wire.usage import Usage
@@ -185,3 +186,8 @@ def furnish(root, store_run):
 @pytest.fixture
 async def studio(api, root, furnish):
     return Studio(api, root, *await furnish("studio"))
+
+
+@pytest.fixture
+async def customer(studio, installation):
+    return Customer(studio, await studio.developer("learning:ingest", "evals:read"), installation)
