@@ -1,0 +1,1 @@
+"""Fault drills: break a real gateway under load, then hold its ledger to the simulator's tally."""

@@ -1,0 +1,78 @@
+"""`python -m loadtests.drills`. docs/drills.md describes each drill."""
+
+import resource
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+import click
+
+from loadtests.drills.deployment import MODES, deploy
+from loadtests.drills.findings import FULL, QUICK, Findings
+from loadtests.drills.full_disk import run_in_namespace
+from loadtests.drills.kills import kills
+from loadtests.drills.losses import lost_replica, torn_tail
+from loadtests.drills.outages import hang, outages
+from loadtests.drills.race import race
+from loadtests.errors import LoadTestError
+
+OPEN_FILES = 4096
+
+
+def _on_new_deployment(drill):
+    def run(mode, folder, size):
+        findings = Findings()
+        with deploy(mode, folder) as deployment:
+            drill(deployment, size, findings)
+        return findings
+
+    return run
+
+
+DRILLS = {
+    "race": (_on_new_deployment(race), MODES),
+    "kills": (_on_new_deployment(kills), MODES),
+    "outages": (_on_new_deployment(outages), ["fleet"]),
+    "hang": (_on_new_deployment(hang), ["fleet"]),
+    "full-disk": (run_in_namespace, MODES),
+    "torn-tail": (_on_new_deployment(torn_tail), MODES),
+    "lost-replica": (_on_new_deployment(lost_replica), ["fleet"]),
+}
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(DRILLS)))
+@click.option("--mode", type=click.Choice(MODES), help="By default, each that applies.")
+@click.option("--quick", is_flag=True, help="A small size, to check that the drills work.")
+def main(names, mode, quick):
+    """Run the named drills, or all of them. The exit status is 1 if any check misses."""
+    chosen = [(n, m) for n in names or DRILLS for m in DRILLS[n][1] if mode in (None, m)]
+    if inapplicable := set(names) - {name for name, _ in chosen}:
+        raise click.UsageError(f"{min(inapplicable)} needs --mode fleet.")
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < OPEN_FILES:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, hard))
+    passed = [_run(name, each, QUICK if quick else FULL) for name, each in chosen]
+    click.echo(f"{sum(passed)} of {len(passed)} drills passed.")
+    raise SystemExit(0 if all(passed) else 1)
+
+
+def _run(name, mode, size):
+    click.echo(f"{name} ({mode})")
+    folder, started_at = Path(tempfile.mkdtemp(prefix="dharma-drill-")), time.monotonic()
+    try:
+        findings = DRILLS[name][0](mode, folder, size)
+    except LoadTestError as error:
+        findings = Findings(missed=[error.message])
+    findings.note(f"the drill took {time.monotonic() - started_at:.0f} s")
+    click.echo("\n".join(findings.lines()))
+    if findings.missed:
+        click.echo(f"Its logs are in {folder}.")
+    else:
+        shutil.rmtree(folder)
+    return not findings.missed
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""How hard a drill pushes, and what it found."""
+
+import msgspec
+
+
+class Size(msgspec.Struct, frozen=True):
+    racing_calls: int = 1000
+    kill_rounds: int = 20
+    outage_seconds: float = 60
+    calls_per_second: int = 50
+
+
+FULL = Size()
+QUICK = Size(racing_calls=100, kill_rounds=3, outage_seconds=1)
+
+
+class Findings(msgspec.Struct):
+    figures: list[str] = []
+    passed: list[str] = []
+    missed: list[str] = []
+
+    def note(self, figure):
+        self.figures.append(figure)
+
+    def check(self, claim, holds):
+        (self.passed if holds else self.missed).append(claim)
+
+    def check_none(self, claim, exceptions):
+        examples = f" (but {len(exceptions)}, such as {exceptions[0]})" if exceptions else ""
+        self.check(claim + examples, not exceptions)
+
+    def lines(self):
+        yield from (f"       {figure}" for figure in self.figures)
+        yield from (f"  ok   {claim}" for claim in dict.fromkeys(self.passed))
+        yield from (f"  MISS {claim}" for claim in self.missed)
