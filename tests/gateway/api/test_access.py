@@ -7,6 +7,7 @@ import schemathesis
 from gateway.api.openapi import describe, operations
 from ledger.accounts.actors import Scope
 from tests.gateway.api.templates import CHUNK, CONFIG, OBSERVATION, fill
+from tests.learning.archive import Archive
 
 SCOPES = get_args(Scope)
 NAME = {"name": "new"}
@@ -15,7 +16,7 @@ RELEASE = {"resolution": "release", "reason": "Not on the invoice."}
 PRICE = {"inputMicrousdPerMtok": 1, "outputMicrousdPerMtok": 2}
 AGENT_CONFIG = CONFIG | {"endpointId": None, "managedAgentId": "{agentId}"}
 ACTIVATION = {"action": "activate", "confirmation": "ACTIVATE EVALUATION CONTRACT {contractId}"}
-# For each route, the least role or scope that may call it, and a body or query that it accepts.
+# For each route, the least role or scopes that may call it, and a body or query that it takes.
 RULES = {
     "create_organization": ("operator", NAME | {"funding": "byok"}),
     "list_organizations": ("operator", None),
@@ -89,13 +90,20 @@ RULES = {
     "read_policy": ("evals:read", None),
     "list_policy_revisions": ("evals:read", None),
     "preview_skill": ("evals:read", {"requestId": "new"}),
-    # It needs two scopes, which test_pins.py tries one at a time.
-    "pin_skill": ("developer", {"requestId": "new"}),
+    "pin_skill": ("evals:read+learning:ingest", {"requestId": "new"}),
+    "list_windows": ("evals:read", None),
+    "get_window": ("evals:read", None),
+    "give_feedback": ("learning:ingest", {"score": 1}),
+    "withdraw_evidence": ("admin", {"logicalRequestId": "unsent"}),
+    "get_withdrawal": ("admin", None),
     "observe": ("learning:ingest", OBSERVATION),
     "upload_capture": ("learning:ingest", CHUNK),
 }
 # They change nothing that serving holds in memory.
-UNANNOUNCED = {"pin_skill", "observe", "upload_capture", "preflight"}
+UNANNOUNCED = {"pin_skill", "observe", "upload_capture", "preflight", "give_feedback"}
+FOR_GATEWAY_KEYS = {"give_feedback"}
+# The learning routes that take a body and need no Idempotency-Key.
+UNKEYED = {"preflight"}
 
 
 def request(method, path, given, ids):
@@ -111,6 +119,7 @@ async def callers(api, root, tenant):
     """Clients by name. `-scope` holds every scope but that one, and `developer` holds all."""
     tokens = {"nobody": None, "gateway": tenant.gateway_key, "admin": tenant.admin_token}
     grants = {"developer": SCOPES, "member": ["traces:read"]}
+    grants |= {least: least.split("+") for least, _ in RULES.values() if "+" in least}
     for scope in SCOPES:
         grants |= {scope: [scope], f"-{scope}": [each for each in SCOPES if each != scope]}
     for name, scopes in grants.items():
@@ -120,11 +129,21 @@ async def callers(api, root, tenant):
     return {name: api.client(token) for name, token in tokens.items()} | {"operator": root}
 
 
-async def test_every_route_admits_only_its_own_callers(api, root, furnish):
+async def add_evidence(installation, tenant, run_id):
+    archive = await Archive.open(installation, tenant)
+    await archive.fill(100)
+    await archive.database.write(archive.sink, [archive.call(run=archive.run(id=run_id))])
+    withdrawal = await archive.withdraw(session_id="gone")
+    return {"windowId": (await archive.windows())[0].id, "withdrawalId": withdrawal.id}
+
+
+async def test_every_route_admits_only_its_own_callers(api, root, furnish, installation):
     routes = {handler.handler_name: (method, path) for method, path, handler in operations(api.app)}
     assert routes.keys() == RULES.keys()
     tenant, ours = await furnish("ours")
     other, theirs = await furnish("theirs")
+    ours |= await add_evidence(installation, tenant, ours["runId"])
+    theirs |= await add_evidence(installation, other, theirs["runId"])
     clients, stranger = await callers(api, root, tenant), api.client(other.admin_token)
     schema = schemathesis.openapi.from_dict(describe(api.app))
 
@@ -135,10 +154,10 @@ async def test_every_route_admits_only_its_own_callers(api, root, furnish):
 
         await clients["nobody"].refused(401, **call)
         lesser = {"operator": ["developer", "admin"], "admin": ["developer"]}.get(least, [])
-        for role in ("gateway", *lesser):
+        for role in lesser if name in FOR_GATEWAY_KEYS else ("gateway", *lesser):
             await clients[role].refused(403, **call)
-        if least in SCOPES:
-            assert (await clients[f"-{least}"].refused(403, **call))["code"] == "missing_scope"
+        for scope in set(least.split("+")).intersection(SCOPES):
+            assert (await clients[f"-{scope}"].refused(403, **call))["code"] == "missing_scope"
 
         await stranger.refused(404 if "{orgId}" in path else 403, **call)
         for id_name in ours.keys() - {"orgId"} if "{orgId}" in path else ():
@@ -146,11 +165,20 @@ async def test_every_route_admits_only_its_own_callers(api, root, furnish):
             if mixed != call:
                 await clients[least].refused(404, **mixed)
                 await root.refused(404, **mixed)
+        keyed = "/agent-fabric/" in path and method != "GET" and name not in UNKEYED
+        documented = schema[path][method].definition.raw["parameters"]
+        assert keyed == any(each["name"] == "Idempotency-Key" for each in documented), name
+        if keyed:
+            await clients[least].refused(400, **call, key=None)
         assert api.changes == changes, name
 
+        call["key"] = name.ljust(16, "-")
         reply = await clients[least].send(**call)
         assert reply.is_success, f"{name}: {reply.text}"
         assert schema[path][method].is_valid_response(reply), name
         assert api.changes == changes + (method != "GET" and name not in UNANNOUNCED), name
+        if keyed:
+            assert (await clients[least].ok(**call)) == reply.json(), name
+            await clients["member"].refused(403, **call)
         if least != "operator":
             assert not [each for each in theirs.values() if each in reply.text], name
