@@ -14,6 +14,7 @@ from gateway.api.call import MAX_BODY_BYTES, Call, admit, provide_params
 from gateway.api.controllers.bindings import Bindings, Pools
 from gateway.api.controllers.budgets import Budgets
 from gateway.api.controllers.endpoints import Endpoints
+from gateway.api.controllers.feedback import RunFeedback
 from gateway.api.controllers.observations import SEALS_AT_ONCE, Observations
 from gateway.api.controllers.organizations import Organizations, Resources
 from gateway.api.controllers.pins import Pins
@@ -26,6 +27,8 @@ from gateway.api.controllers.runs import Runs
 from gateway.api.controllers.skills import Skills
 from gateway.api.controllers.tokens import Keys, OperatorTokens, Tokens
 from gateway.api.controllers.usage import Usage
+from gateway.api.controllers.windows import Windows
+from gateway.api.controllers.withdrawals import Withdrawals
 from gateway.api.errors import reply_to_error
 from gateway.api.openapi import describe
 from gateway.installation import Installation
@@ -54,6 +57,9 @@ CONTROLLERS = (
     Policies,
     Pins,
     Observations,
+    Windows,
+    RunFeedback,
+    Withdrawals,
     Preflights,
 )
 

@@ -134,10 +134,10 @@ async def admit(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRou
     if scheme.lower() != "bearer" or not secret.strip():
         raise UnauthorizedError("Send a token as `Authorization: Bearer <token>`.")
     actor = await connection.app.state.installation.database.read(authenticate, secret.strip())
-    if "org_id" in connection.path_params:
-        actor.require_member(connection.path_params["org_id"])
-    else:
+    if "org_id" not in connection.path_params:
         actor.require_operator()
+    elif not (actor.role == "gateway" and handler.opt.get("takes_gateway_key")):
+        actor.require_member(connection.path_params["org_id"])
     if any("\0" in part for part in connection.path_params.values()):
         raise NotFoundError("No id has a NUL character in it.")
     if is_learning_route(connection.scope["path_template"]):

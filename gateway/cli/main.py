@@ -27,6 +27,7 @@ COMMANDS = {
     "consent": ("policy_resources:consent", "Consent to keep requests and answers."),
     "contract": ("policy_resources:contract", "Evaluation contracts."),
     "agent": ("policy_resources:agent", "Managed agents."),
+    "evidence": ("evidence:evidence", "See and withdraw the requests kept for learning."),
     "budget": ("budgets:budget", "Daily and monthly serving caps."),
     "resource": ("resources:resource", "Who owns which file, cache or bucket."),
     "run": ("runs:run", "Receipts of runs."),

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 
 from gateway.installation import Installation, open_installation
+from gateway.process.child import relax_collector
 from gateway.process.chores import Chore, doing
 from gateway.settings import Settings
 from learning.evidence.chunks import expire_uploads
@@ -36,6 +37,7 @@ _RETENTION_SECONDS = 10
 async def work(settings: Settings, stopping: asyncio.Event, *, drains: bool) -> None:
     """Any number of processes can do the upkeep. A host's journals have one drain at a time."""
     async with open_installation(settings) as installation, doing(*_upkeep(installation)):
+        relax_collector()
         while drains and not stopping.is_set():
             with _drain_of(installation) as drain:
                 if drain is not None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -32,6 +33,12 @@ def run_until_stopped(main: Main, supervisor_pid: int | None = None) -> None:
         except Exception:
             logger.exception("The process failed.")
             raise SystemExit(1) from None
+
+
+def relax_collector() -> None:
+    """Call after start-up. What it made lives for good, and our work leaves few cycles."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
 
 
 def _prefer_throughput() -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import socket
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ from gateway import __version__
 from gateway.api.app import create_api
 from gateway.installation import Installation, open_installation
 from gateway.limits.shared import SharedLimits
+from gateway.process.child import relax_collector
 from gateway.process.chores import Chore, doing
 from gateway.process.connection import connection_class
 from gateway.process.logs import FLUSH_SECONDS, Log
@@ -84,9 +84,7 @@ async def serve(settings: Settings, post: Post, log: Log, stopping: asyncio.Even
             lambda: None if gateway.journal.has_room else "The journal is full.",
             post.admin_port,
         )
-        # What start-up made lives for good, and a call leaves few cycles to collect.
-        gc.freeze()
-        gc.set_threshold(20_000, 20, 20)
+        relax_collector()
         async with doing(
             Chore("run log", FLUSH_SECONDS, note_runs),
             Chore("metrics", 1, lambda: asyncio.to_thread(board.post, counts())),

@@ -7,6 +7,8 @@ import msgspec
 
 NotReplayable = Literal["file_data", "cached_content", "live_tools", "hashes_only", "unreadable"]
 
+# A request with more brackets than this would hold the drain up for seconds.
+MAX_CONTAINERS = 200_000
 # Inside these the names are the application's own, and their spelling matters.
 _FREE_FORM = frozenset({"args", "response", "partmetadata"})
 # Google makes these up afresh for each answer.
@@ -56,6 +58,8 @@ _encode = msgspec.msgpack.Encoder().encode
 
 def read_contents(request: bytes) -> Contents:
     """It takes any bytes. Those that are no request are one turn, which cannot be replayed."""
+    if len(request) > MAX_CONTAINERS and sum(map(request.count, b"[{")) > MAX_CONTAINERS:
+        return _opaque(request)
     try:
         if turns := _decode_plain(request).contents:
             return Contents(list(map(_encode, turns)), [turn.role for turn in turns])
@@ -64,7 +68,11 @@ def read_contents(request: bytes) -> Contents:
     try:
         return _Reader().read(_parse(request))
     except (ValueError, RecursionError, OverflowError):
-        return Contents([request], ["user"], not_replayable="unreadable")
+        return _opaque(request)
+
+
+def _opaque(request: bytes) -> Contents:
+    return Contents([request], ["user"], not_replayable="unreadable")
 
 
 def _parse(request: bytes) -> object:

@@ -163,7 +163,6 @@ def _record(tx: Connection, store: Store, scope: Scope, subject: str, actor_name
     job_id, at_ms = new_id(), now_ms()
     first, end = store.first_position, store.next_position
     if scope == "endpoint":
-        first = max(first, store.withdrawn_before_position)
         store.withdrawn_at_ms, store.withdrawn_before_position = at_ms, end
         store.batch.member_ids = []
     elif scope != "consent":

@@ -39,7 +39,9 @@ class Actor(msgspec.Struct, frozen=True):
     def require_member(self, organization_id: str) -> None:
         """Another tenant's organization looks the same as one that does not exist."""
         if self.role == "gateway":
-            raise ForbiddenError("A gateway key only calls models. Use an admin token.")
+            raise ForbiddenError(
+                "A gateway key only calls models and gives feedback. Use an admin token."
+            )
         if not self.is_operator and organization_id != self.organization_id:
             raise NotFoundError("There is no such organization.")
 

@@ -73,6 +73,8 @@ class Sqlite(Database):
             URL.create("sqlite", database=str(path)),
             connect_args={"timeout": LOCK_WAIT_SECONDS, "isolation_level": None},
             pool_size=POOL_SIZE + 1,
+            # A connection keeps its cache of pages only until another one writes.
+            pool_use_lifo=True,
             hide_parameters=True,
         )
         event.listen(self._engine, "connect", _configure_sqlite)
@@ -113,6 +115,8 @@ def _configure_sqlite(connection: sqlite3.Connection, _record: object) -> None:
     # A page holds several requests' evidence; at the default size most of each page is empty.
     connection.execute("PRAGMA page_size = 16384")
     connection.execute("PRAGMA journal_mode = WAL")
+    # Room for a drained batch, and for the content groups of a million requests.
+    connection.execute("PRAGMA cache_size = -32768")
     # A journal is deleted once it is drained, so a commit must survive a power cut.
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA foreign_keys = ON")

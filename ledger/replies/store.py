@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 
 import msgspec
-from sqlalchemy import Connection, bindparam, delete, func, select, update
+from sqlalchemy import Connection, bindparam, delete, select, update
 
 from ledger.clock import DAY_MS
 from ledger.database.rows import fetch_one, upsert
 from ledger.journal.registry import register_journal
-from ledger.replies.tables import replies
+from ledger.replies.tables import has_reply, replies
 from ledger.runs.tables import runs
 
 KEPT_MS = DAY_MS
@@ -72,9 +72,7 @@ def erase_replies(
 
     The claims stay, so a repeat is told that its reply was not kept, and is not charged again.
     """
-    kept = select(replies.c.run_id).where(
-        replies.c.endpoint_id == endpoint_id, func.length(replies.c.sealed) > 0
-    )
+    kept = select(replies.c.run_id).where(replies.c.endpoint_id == endpoint_id, has_reply)
     if before_run_id:
         kept = kept.where(replies.c.run_id < before_run_id).limit(_EXPIRY_BATCH)
     else:

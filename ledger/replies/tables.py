@@ -1,4 +1,14 @@
-from sqlalchemy import BigInteger, Column, LargeBinary, PrimaryKeyConstraint, String, Table
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Index,
+    LargeBinary,
+    PrimaryKeyConstraint,
+    String,
+    Table,
+    func,
+    literal_column,
+)
 
 from ledger.database.schema import metadata, text
 
@@ -15,4 +25,14 @@ replies = Table(
     # Null while the call is under way, and empty if it ended with no reply to keep.
     Column("sealed", LargeBinary),
     PrimaryKeyConstraint("endpoint_id", "key_digest"),
+)
+
+has_reply = func.length(replies.c.sealed) > literal_column("0")
+# For withdrawals, which must not read again what they have erased.
+Index(
+    None,
+    replies.c.endpoint_id,
+    replies.c.run_id,
+    sqlite_where=has_reply,
+    postgresql_where=has_reply,
 )

@@ -7,7 +7,7 @@ import schemathesis
 from gateway.api.openapi import describe, operations
 from ledger.accounts.actors import Scope
 from tests.gateway.api.templates import CHUNK, CONFIG, OBSERVATION, fill
-from tests.learning.archive import Archive
+from tests.learning.archive import add_evidence
 
 SCOPES = get_args(Scope)
 NAME = {"name": "new"}
@@ -103,7 +103,7 @@ RULES = {
 UNANNOUNCED = {"pin_skill", "observe", "upload_capture", "preflight", "give_feedback"}
 FOR_GATEWAY_KEYS = {"give_feedback"}
 # The learning routes that take a body and need no Idempotency-Key.
-UNKEYED = {"preflight"}
+UNKEYED = {"give_feedback", "withdraw_evidence", "preflight"}
 
 
 def request(method, path, given, ids):
@@ -127,14 +127,6 @@ async def callers(api, root, tenant):
         issued = await root.ok("POST", f"/orgs/{tenant.organization_id}/tokens", body)
         tokens[name] = issued["secret"]
     return {name: api.client(token) for name, token in tokens.items()} | {"operator": root}
-
-
-async def add_evidence(installation, tenant, run_id):
-    archive = await Archive.open(installation, tenant)
-    await archive.fill(100)
-    await archive.database.write(archive.sink, [archive.call(run=archive.run(id=run_id))])
-    withdrawal = await archive.withdraw(session_id="gone")
-    return {"windowId": (await archive.windows())[0].id, "withdrawalId": withdrawal.id}
 
 
 async def test_every_route_admits_only_its_own_callers(api, root, furnish, installation):

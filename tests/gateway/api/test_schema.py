@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
+from tests.learning.archive import add_evidence
+
 EXAMPLES_PER_ROUTE = 15
 CHECKS = [
     not_a_server_error,
@@ -40,9 +42,10 @@ async def test_the_document_is_valid_and_every_body_is_closed(document):
 
 
 async def test_generated_calls_get_no_server_error_and_no_reply_outside_the_schema(
-    api, root, document, furnish
+    api, root, document, furnish, installation
 ):
-    _, ids = await furnish("acme")
+    tenant, ids = await furnish("acme")
+    ids |= await add_evidence(installation, tenant, ids["runId"])
     schema = schemathesis.openapi.from_dict(document)
     schema.config.generation.update(with_security_parameters=False)
     statuses = set()

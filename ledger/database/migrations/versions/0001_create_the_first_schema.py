@@ -362,6 +362,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("endpoint_id", "key_digest", name=op.f("pk_replies")),
         sa.UniqueConstraint("run_id", name=op.f("uq_replies_run_id")),
     )
+    op.create_index(
+        op.f("ix_replies_endpoint_id_run_id"),
+        "replies",
+        ["endpoint_id", "run_id"],
+        unique=False,
+        sqlite_where=sa.text("length(sealed) > 0"),
+        postgresql_where=sa.text("length(sealed) > 0"),
+    )
     op.create_index(op.f("ix_replies_expires_at_ms"), "replies", ["expires_at_ms"], unique=False)
     op.create_index(op.f("ix_replies_journal_id"), "replies", ["journal_id"], unique=False)
     op.create_table(

@@ -1,0 +1,38 @@
+"""A policy's frozen windows."""
+
+from typing import Annotated
+
+from litestar import Controller, get
+from msgspec import Meta
+
+from gateway.api.call import Call
+from gateway.api.shapes import POLICY, Id, Input, Query
+from learning.evidence import windows
+from learning.evidence.windows import MAX_PAGE_SIZE, WindowDetail, WindowPage
+
+
+class WindowPaging(Input, frozen=True):
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_SIZE)] = 20
+    cursor: str | None = None
+
+
+class Windows(Controller):
+    path = f"{POLICY}/windows"
+
+    @get()
+    async def list_windows(
+        self, request: Call, org_id: Id, policy_id: Id, params: Query[WindowPaging]
+    ) -> WindowPage:
+        """List the windows, each with its status and its 100 members, newest first."""
+        return await request.read(
+            windows.list_windows, org_id, policy_id, params.limit, params.cursor
+        )
+
+    @get("/{window_id:str}")
+    async def get_window(
+        self, request: Call, org_id: Id, policy_id: Id, window_id: Id, params: Query[WindowPaging]
+    ) -> WindowDetail:
+        """Read a page of a window's members. One whose content is gone has a `limitation`."""
+        return await request.read(
+            windows.get_window, org_id, policy_id, window_id, params.limit, params.cursor
+        )

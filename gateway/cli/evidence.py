@@ -1,0 +1,150 @@
+"""`evidence`: what an endpoint has kept, and withdrawing it."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+
+import click
+import msgspec
+from sqlalchemy import Connection
+
+from gateway.cli.choices import choose_endpoint
+from gateway.cli.options import endpoint_option, org_option
+from gateway.cli.session import Report, Session, with_session
+from gateway.cli.text import aligned, counted
+from learning.evidence import withdrawals
+from learning.evidence.feedback import Feedback, open_feedback
+from learning.evidence.members import open_evidence
+from learning.evidence.progress import read_progress
+from learning.evidence.upkeep import erase_withdrawn
+from learning.evidence.windows import list_windows
+from learning.evidence.withdrawals import Target, Withdrawal, get_withdrawal
+from learning.policies.policy import Policy, find_enrolled_policy
+from ledger.accounts.actors import Actor
+from ledger.clock import now_ms
+from ledger.database.rows import View
+from ledger.errors import NotFoundError
+
+# How long a reader may keep us from emptying the write-ahead log.
+SCRUB_PATIENCE_SECONDS = 10
+
+
+class Kept(View, frozen=True):
+    request: str
+    reply: str
+    session_id: str | None
+    feedback: Feedback | None
+
+
+@click.group()
+def evidence() -> None:
+    """See and withdraw the requests that are kept for learning."""
+
+
+@evidence.command()
+@org_option
+@endpoint_option
+@with_session
+async def status(session: Session, org: str | None, endpoint: str | None) -> Report:
+    """Count the endpoint's evidence by lane, and say what was not kept or cannot be replayed."""
+    policy = await session.read(_choose_policy, org, endpoint)
+    found = await session.database.read(read_progress, policy)
+    rows = [
+        ("Kept", f"{found.kept_requests:,} of {found.requests:,}, in {found.kept_bytes:,} bytes"),
+        ("Lanes", _counts(msgspec.structs.asdict(found.lanes))),
+        ("Windows", f"{found.windows:,}"),
+        ("Next window", f"{found.partial_batch} of {found.batch_size}"),
+        ("Not replayable", _counts(found.not_replayable)),
+        ("Not stored", _counts(found.not_stored)),
+        ("Erased", _counts(found.erased)),
+    ]
+    return Report(found, aligned(rows))
+
+
+@evidence.command()
+@click.option("--limit", type=int, default=20, show_default=True, help="How many, newest first.")
+@click.option("--cursor", help="The `nextCursor` of the page before.")
+@org_option
+@endpoint_option
+@with_session
+async def windows(
+    session: Session, limit: int, cursor: str | None, org: str | None, endpoint: str | None
+) -> Report:
+    """List the frozen windows."""
+    policy = await session.read(_choose_policy, org, endpoint)
+    page = await session.read(list_windows, policy.organization_id, policy.id, limit, cursor)
+    rows = [(each.number, each.id, each.state, each.erased_members) for each in page.items]
+    header = ("NUMBER", "ID", "STATUS", "ERASED")
+    return Report(page, aligned([header, *rows]) if rows else "There are no windows yet.")
+
+
+@evidence.command()
+@click.argument("run_id")
+@org_option
+@endpoint_option
+@with_session
+async def show(session: Session, run_id: str, org: str | None, endpoint: str | None) -> Report:
+    """Print the request, answer and feedback that are kept of a run, or of a `memberId`."""
+    chosen = await session.read(choose_endpoint, org, endpoint)
+    place = (session.keyring.master_keys(), chosen.organization_id, chosen.id, run_id, now_ms())
+    exchange = await session.database.read(open_evidence, *place)
+    given = await session.database.read(open_feedback, *place)
+    request, reply = (each.decode(errors="replace") for each in (exchange.request, exchange.reply))
+    lines = ["Request:", *request.splitlines(), "Reply:", *reply.splitlines()]
+    if given:
+        lines += ["Feedback:", msgspec.json.encode(given).decode()]
+    return Report(Kept(request, reply, exchange.session_id, given), lines)
+
+
+@evidence.command()
+@click.option("--run", "run_id", help="A run's id, or a `memberId`.")
+@click.option("--logical-request", "logical_id", help="An observed or captured request's id.")
+@click.option("--session", "session_id", help="An x-dharma-session-id. It is never kept again.")
+@click.option("--everything", is_flag=True, help="All that the endpoint has kept until now.")
+@org_option
+@endpoint_option
+@with_session
+async def withdraw(
+    session: Session,
+    run_id: str | None,
+    logical_id: str | None,
+    session_id: str | None,
+    everything: bool,
+    org: str | None,
+    endpoint: str | None,
+) -> Report:
+    """Erase content for good, and wait until it is gone. Hashes and receipts stay."""
+    chosen = await session.read(choose_endpoint, org, endpoint)
+    target = Target(run_id, logical_id, session_id, everything)
+    keys, owner = session.keyring.master_keys(), chosen.organization_id
+    begun = await session.write(withdrawals.withdraw, keys, owner, chosen.id, target)
+    ended = await _see_through(session, owner, begun)
+    text = f"Erased {counted(ended.erased_requests, 'request')} of endpoint {chosen.name}."
+    if ended.status == "erased":
+        return Report(ended, text)
+    warning = "A long read keeps copies in SQLite's log. A running gateway clears them afterwards."
+    return Report(ended, [text, warning], exit_code=1)
+
+
+async def _see_through(session: Session, owner: str, withdrawal: Withdrawal) -> Withdrawal:
+    worked_at = time.monotonic()
+    while withdrawal.status != "erased" and time.monotonic() - worked_at < SCRUB_PATIENCE_SECONDS:
+        if await erase_withdrawn(session.database):
+            worked_at = time.monotonic()
+        # Leaves a running gateway its turn at the database.
+        await asyncio.sleep(0.01)
+        withdrawal = await session.read(
+            get_withdrawal, owner, withdrawal.endpoint_id, withdrawal.id
+        )
+    return withdrawal
+
+
+def _choose_policy(tx: Connection, actor: Actor, org: str | None, endpoint: str | None) -> Policy:
+    if policy := find_enrolled_policy(tx, choose_endpoint(tx, actor, org, endpoint).id):
+        return policy
+    raise NotFoundError("The endpoint is not enrolled. Run `dharma-gateway learning enable`.")
+
+
+def _counts(by_name: Mapping[str, int]) -> str:
+    named = [f"{count:,} {name.replace('_', ' ')}" for name, count in by_name.items() if count]
+    return ", ".join(named) or "none"

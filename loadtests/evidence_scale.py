@@ -1,0 +1,136 @@
+"""Whether the evidence store slows down as it fills: python -m loadtests.evidence_scale."""
+
+import argparse
+import asyncio
+import contextlib
+import itertools
+import json
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from gateway.installation import local_operator, open_installation, set_up
+from gateway.keyring import generate_signing_key
+from gateway.settings import Settings
+from learning.evidence.exchange import Exchange, Terms, encode_terms, seal_exchange
+from learning.evidence.intake import Submission, admit_evidence
+from learning.evidence.sink import RunSink
+from learning.evidence.windows import get_window, list_windows
+from learning.policies.enrolment import enable_learning
+from learning.policies.status import read_policy
+from ledger.accounts.vault import MasterKeys, load_cipher
+from ledger.clock import now_ms
+from ledger.journal.records import Record
+from ledger.runs.ids import new_run_id
+from ledger.runs.run import Attempt, Run
+from loadtests.stores import Postgres
+
+BATCH_SIZE = 1_000
+MEASURED_BATCHES = 30
+REPEATS = 31
+
+
+class Bench:
+    def __init__(self, installation, policy, cipher):
+        self.database, self.policy, self.cipher = installation.database, policy, cipher
+        self.keys = installation.keyring.master_keys()
+        self.sink = RunSink(lambda: self.keys)
+        self.terms = encode_terms(Terms(policy.id, 1, policy.config.evidence_policy_id))
+        self.serials = itertools.count()
+        self.stored = 0
+
+    def exchange(self):
+        request = b'{"contents":[{"parts":[{"text":"Question %d"}]}]}' % next(self.serials)
+        return Exchange(request, None, None, 200, "unary", b"{}")
+
+    def finished_run(self):
+        owner, at_ms = self.policy.organization_id, now_ms()
+        attempt = Attempt(at_ms, "", "developer", "v1beta", 0, False, "answered")
+        run = Run(
+            *(new_run_id(owner, at_ms), owner, self.policy.endpoint_id, "", "generation"),
+            *("managed", "generateContent", "gemini", "developer", "v1beta", at_ms, "", [attempt]),
+            status="completed",
+        )
+        sealed = seal_exchange(self.cipher, run.id, self.exchange())
+        return run, Record(run.id, True, b"", self.terms, sealed)
+
+    async def drain_batch(self):
+        """Gives this process's CPU time for each request, in microseconds."""
+        finished = [self.finished_run() for _ in range(BATCH_SIZE)]
+        started = time.process_time()
+        await self.database.write(self.sink, finished)
+        self.stored += BATCH_SIZE
+        return (time.process_time() - started) / BATCH_SIZE * 1e6
+
+    async def observe(self):
+        item = Submission(
+            logical_id=f"request-{next(self.serials)}",
+            source="observed",
+            exchange=self.exchange(),
+            status="completed",
+            model="gemini",
+            completed_at_ms=now_ms(),
+        )
+        await self.database.write(admit_evidence, self.keys, self.policy, item)
+
+    async def measure(self):
+        read, policy = self.database.read, self.policy
+        scope = (local_operator(), policy.organization_id, policy.id)
+        window = (await read(list_windows, *scope, 1)).items[0]
+        return {
+            "stored": self.stored,
+            "policyReadMs": await median_ms(lambda: read(read_policy, *scope, now_ms())),
+            "windowPageMs": await median_ms(lambda: read(list_windows, *scope, 20)),
+            "windowDetailMs": await median_ms(lambda: read(get_window, *scope, window.id, 20)),
+            "observationMs": await median_ms(self.observe),
+            # The mean, so that the batches that move content groups count.
+            "drainCpuUs": round(
+                statistics.mean([await self.drain_batch() for _ in range(MEASURED_BATCHES)]), 1
+            ),
+        }
+
+
+async def median_ms(call):
+    times = []
+    for _ in range(REPEATS):
+        started = time.perf_counter()
+        await call()
+        times.append(time.perf_counter() - started)
+    return round(statistics.median(times) * 1e3, 2)
+
+
+async def run(settings, requests):
+    first = await set_up(settings)
+    async with open_installation(settings) as installation:
+        database, owner = installation.database, first.organization_id
+        policy = await database.write(
+            enable_learning, local_operator(), owner, first.endpoint_id, 1, 1
+        )
+        cipher = await database.read(load_cipher, installation.keyring.master_keys(), owner)
+        bench = Bench(installation, policy, cipher)
+        for size in (BATCH_SIZE, requests):
+            while bench.stored < size:
+                await bench.drain_batch()
+            print(json.dumps(await bench.measure()), flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--requests", type=int, default=1_000_000)
+    parser.add_argument("--postgres", action="store_true", help="start a PostgreSQL server to use")
+    options = parser.parse_args()
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        url = stack.enter_context(Postgres()).create_database() if options.postgres else None
+        settings = Settings(
+            data_dir=folder,
+            database_url=url,
+            master_key=MasterKeys.generate(),
+            signing_key=generate_signing_key(),
+        )
+        asyncio.run(run(settings, options.requests))
+
+
+if __name__ == "__main__":
+    main()
