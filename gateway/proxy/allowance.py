@@ -5,6 +5,16 @@ from collections import Counter
 
 # Bodies up to this size are bounded by the limit on open calls, and never wait.
 UNCOUNTED_BYTES = 64 * 1024
+_SMALL_BYTES = 1024 * 1024
+_STRIDE_BYTES = 32 * 1024 * 1024
+
+
+def room_to_go_on(size: int) -> int:
+    """What a body of unknown length asks for, once it has reached `size`.
+
+    A large one asks far ahead, so that a few finish while the rest wait holding little.
+    """
+    return size if size <= _SMALL_BYTES else size + -size % _STRIDE_BYTES
 
 
 class Allowance:
@@ -15,7 +25,7 @@ class Allowance:
         self.used_bytes = 0
         self._used_by: Counter[str] = Counter()
         self._waiting: dict[asyncio.Future[None], tuple[Share, int]] = {}
-        # Uploads of unknown length could fill the room between them, each waiting for the others.
+        # Bodies of unknown length could fill the room between them, each waiting for the others.
         # So one that has begun may pass the bounds, one at a time.
         self._overdrawn: Share | None = None
 
@@ -23,8 +33,6 @@ class Allowance:
         return Share(self, owner)
 
     def fits(self, share: "Share", size: int) -> bool:
-        if share is self._overdrawn:
-            return True
         # A body larger than a bound passes it when it is alone.
         others = self.used_bytes - share.size
         owners_others = self._used_by[share.owner] - share.size
@@ -38,15 +46,15 @@ class Allowance:
         self._used_by[share.owner] += change
         if not self._used_by[share.owner]:
             del self._used_by[share.owner]
-        if share is self._overdrawn and not size:
-            self._overdrawn = None
         if change < 0:
+            if share is self._overdrawn and (not size or self.fits(share, size)):
+                self._overdrawn = None
             self._grant()
 
     async def wait_for(self, share: "Share", size: int, seconds: float) -> bool:
         granted = asyncio.get_running_loop().create_future()
         self._waiting[granted] = (share, size)
-        if share.size and self._overdrawn is None:
+        if share.size and self._overdrawn in (None, share):
             self._grant()
         try:
             await asyncio.wait([granted], timeout=seconds)
@@ -60,7 +68,7 @@ class Allowance:
                 continue
             if share.size and self._overdrawn is None and not self.fits(share, size):
                 self._overdrawn = share
-            if self.fits(share, size):
+            if share is self._overdrawn or self.fits(share, size):
                 self.resize(share, size)
                 granted.set_result(None)
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol
 
-from gateway.proxy.allowance import UNCOUNTED_BYTES, Share
+from gateway.proxy.allowance import UNCOUNTED_BYTES, Share, room_to_go_on
 from gateway.proxy.refusal import ClientGoneError, Headers, RefusalError, Reply, unavailable
 from wire.request import MAX_BODY_BYTES
 
@@ -52,7 +52,7 @@ class Downstream:
         if declared <= UNCOUNTED_BYTES and self.connection.body_arrived:
             return (await self._next_piece())[0]
         if b"content-length" in self.headers:
-            await _make_room(memory, declared)
+            await _make_room(memory, declared, declared)
         pieces, size, more = [], 0, True
         # Each byte buys a little time, so a trickle times out as surely as silence does.
         patience_seconds = 2 * stall_seconds
@@ -67,7 +67,9 @@ class Downstream:
             patience_seconds -= time.monotonic() - asked_at
             pieces.append(piece)
             size += len(piece)
-            await _make_room(memory, size)
+            if size > memory.size or size > MAX_BODY_BYTES:
+                await _make_room(memory, size, room_to_go_on(size))
+        memory.set(min(size, memory.size))
         return b"".join(pieces)
 
     async def start(self, status: int, headers: Headers) -> None:
@@ -98,11 +100,11 @@ class Downstream:
         return message["body"], message["more_body"]
 
 
-async def _make_room(memory: Share, size: int) -> None:
+async def _make_room(memory: Share, size: int, room: int) -> None:
     if size > MAX_BODY_BYTES:
         message = f"Request payload size exceeds the limit: {MAX_BODY_BYTES} bytes."
         raise RefusalError(413, "BODY_TOO_LARGE", message)
-    if not await memory.grow(size, MEMORY_WAIT_SECONDS):
+    if not await memory.grow(room, MEMORY_WAIT_SECONDS):
         raise unavailable("OVERLOADED", "Too many large requests are under way.")
 
 

@@ -3,7 +3,7 @@
 A reply is read to its end even when the client has gone, since Google charges for it all the same.
 """
 
-from gateway.proxy.allowance import UNCOUNTED_BYTES
+from gateway.proxy.allowance import UNCOUNTED_BYTES, room_to_go_on
 from gateway.proxy.call import Call, Gateway
 from gateway.proxy.idempotency import MAX_KEPT_REPLY_BYTES
 from gateway.proxy.refusal import Headers, RefusalError, Reply
@@ -15,8 +15,6 @@ from wire.redaction import StreamRedactor, redact
 
 MAX_REPLY_BYTES = 256 * 1024 * 1024
 MAX_ERROR_BYTES = 1024 * 1024
-# What a large reply is taken to need, until it has been read.
-_USUAL_LARGE_REPLY_BYTES = 4 * 1024 * 1024
 
 _RELAYED_HEADERS = tuple(
     (name, name.encode())
@@ -60,23 +58,22 @@ def transport_refusal(error: TransportError) -> RefusalError:
 
 async def _read_whole(call: Call, run: Run, upstream: UpstreamReply) -> None:
     assert call.reply_memory is not None
-    chunks, size = [], 0
+    memory, chunks, size, patient = call.reply_memory, [], 0, True
     try:
         while (chunk := await upstream.read()) is not None:
             chunks.append(chunk)
             size += len(chunk)
             if size > MAX_REPLY_BYTES:
                 raise RefusalError(502, "REPLY_TOO_LARGE", "Google's reply is too large to relay.")
-            if size > UNCOUNTED_BYTES and size > call.reply_memory.size:
-                # It has been paid for, so it waits its turn once and is then read regardless.
-                if not call.reply_memory.size:
-                    await call.reply_memory.grow(_USUAL_LARGE_REPLY_BYTES, call.seconds_left / 2)
-                call.reply_memory.set(max(size, call.reply_memory.size))
+            if size > UNCOUNTED_BYTES and size > memory.size:
+                # It has been paid for, so once it has waited in vain it is read regardless.
+                patient = patient and await memory.grow(room_to_go_on(size), call.seconds_left / 2)
+                memory.set(max(size, memory.size))
     except TransportError as error:
         run.attempts[-1].reason = error.reason
         raise transport_refusal(error) from None
-    if call.reply_memory.size:
-        call.reply_memory.set(size)
+    if memory.size:
+        memory.set(size)
     call.answer = redact(b"".join(chunks), call.private_words)
     call.answer_bytes = size
     call.reading = call.dialect.read_reply(call.answer)

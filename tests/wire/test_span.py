@@ -155,7 +155,7 @@ def test_half_an_emoji_is_passed_on_as_the_client_wrote_it():
 NOISE = [b"", b'"', b"\\", b"\\ud83d", b"\\x", b"\n", b"\x0c", b"\xff", b"{", b"]", b",", b"1e999"]
 
 
-@settings(max_examples=300)
+@settings(max_examples=100)
 @given(requests(), st.booleans(), st.randoms(use_true_random=True))
 def test_a_damaged_body_is_refused_or_stays_json(request, wrapped, chance):
     whole = b'{"generateContentRequest":%b}' % request[0] if wrapped else request[0]

@@ -21,7 +21,7 @@ def shared_gateway(shared_google, tmp_path_factory):
     """One with little patience and little room."""
     variables = {
         "DHARMA_STALL_SECONDS": "1",
-        "DHARMA_SLOW_READER_SECONDS": "3",
+        "DHARMA_SLOW_READER_SECONDS": "2",
         "DHARMA_BODY_MEMORY_MB": "16",
         # So that the allocator gives a large body's memory back as soon as it is freed.
         "MALLOC_MMAP_THRESHOLD_": "131072",
@@ -130,6 +130,12 @@ def test_stalled_uploads_and_headers_are_refused_and_closed(tenant, connect, goo
     assert len(google.calls()) == 1
 
 
+def test_a_model_that_thinks_in_silence_is_waited_for_and_nothing_is_added(tenant):
+    events = [b"data: {}\r\n\r\n", b'data: {"candidates":[{"finishReason":"STOP"}]}\r\n\r\n']
+    tenant.script(Verbatim(events, chunk_delay_seconds=1.2))
+    assert tenant.call("streamGenerateContent?alt=sse").content == b"".join(events)
+
+
 def test_endless_headers_are_refused(tenant, connect):
     connection = connect(head(tenant)[:-2] + b"x-long: " + b"a" * 129 * 1024)
     assert_refused(connection, 400, "INVALID_HTTP")
@@ -195,6 +201,16 @@ def test_a_reader_that_stops_holds_little_is_dropped_and_is_charged(gateway, ten
         (receipt,) = eventually(tenant.receipts)
     assert (receipt["status"], receipt["costMicrousd"]) == ("cancelled", 3)
     assert peak[0] < 48 / 2
+
+
+def test_large_replies_wait_upstream_while_their_readers_are_slow(gateway, tenant, google, connect):
+    google.configure(recording=False, answer_bytes=12 * MEGABYTE)
+    with peak_growth_megabytes(gateway) as peak, ThreadPoolExecutor(16) as threads:
+        connections = [connect(whole(tenant)) for _ in range(16)]
+        eventually(lambda: google.tally().received == 16)
+        time.sleep(0.5)
+        assert set(threads.map(lambda each: reply_on(each)[0], connections)) == {200}
+    assert peak[0] < 12 * 16 / 2
 
 
 def test_memory_stays_flat_over_many_large_replies(gateway, tenant, google):
