@@ -1,7 +1,6 @@
 """A request on its way into the store. All that needs no lock is worked out here."""
 
 from collections.abc import Sequence
-from hashlib import sha256
 
 import msgspec
 
@@ -11,6 +10,7 @@ from learning.evidence.exchange import decode_exchange, encode_exchange
 from learning.evidence.keys import EndpointKeys
 from learning.evidence.lanes import conversation_key, earlier_groups
 from learning.evidence.members import Facts
+from ledger.accounts.vault import TAG_BYTES
 
 
 class Arrival(msgspec.Struct, gc=False):
@@ -44,7 +44,8 @@ def prepare(
     contents = read_contents(exchange.request)
     turn_keys = keys.turn_keys(contents.turns)
     session_key = keys.session_key(exchange.session_id) if exchange.session_id else 0
-    facts.source_hash = sha256(plain).digest()
+    sealed = sealed or keys.cipher.seal(plain, member_id)
+    facts.tag = sealed[-TAG_BYTES:]
     facts.not_replayable = facts.not_replayable or contents.not_replayable
     facts.group = turn_keys[-1]
     facts.conversation = session_key or conversation_key(turn_keys, contents.roles)
@@ -52,7 +53,7 @@ def prepare(
         member_id,
         started_at_ms,
         facts,
-        sealed or keys.cipher.seal(plain, member_id),
+        sealed,
         session_key,
         earlier_groups(turn_keys, contents.roles) if len(turn_keys) > 1 else (),
         attachments,

@@ -39,7 +39,8 @@ class Facts(msgspec.Struct, array_like=True, gc=False):
     skill_hash: str | None
     completed_at_ms: int
     # The rest is filled in as the request is stored.
-    source_hash: bytes = b""
+    # Of the sealed exchange. A plain hash would let anyone confirm a guess at erased content.
+    tag: bytes = b""
     group: int = 0
     conversation: int = 0
     not_replayable: NotReplayable | None = None
@@ -103,8 +104,8 @@ def open_evidence(
     endpoint_keys = load_endpoint_keys(tx, keys, organization_id, endpoint_id)
     sealed = read_bytes(tx, store, Extent(facts.start, facts.size))
     try:
-        plain = endpoint_keys.cipher.open(sealed, member_id)
-        if sha256(plain).digest() == facts.source_hash:
+        if sealed.endswith(facts.tag):
+            plain = endpoint_keys.cipher.open(sealed, member_id)
             return put_back(tx, store, endpoint_keys, decode_exchange(plain))
     except (InvalidTag, LookupError):
         pass
@@ -172,7 +173,7 @@ def describe(
             model=facts.model,
             skill_hash=facts.skill_hash,
             completed_at_ms=facts.completed_at_ms,
-            source_hash=f"sha256:{facts.source_hash.hex()}",
+            source_hash=f"sha256:{sha256(facts.tag).hexdigest()}",
             not_replayable=facts.not_replayable,
             limitation=limitation(row, facts),
         )

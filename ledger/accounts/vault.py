@@ -16,6 +16,8 @@ from ledger.errors import SetupError
 _VERSION = b"\x01"
 _SALT_END = 17
 _NONCE_END = 29
+# Sealed bytes end in their tag: a keyed hash of the content, which opening checks.
+TAG_BYTES = 16
 
 
 class Cipher:

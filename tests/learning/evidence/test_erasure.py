@@ -155,7 +155,7 @@ async def test_no_piece_of_erased_content_is_left_in_sqlites_files(archive, neig
             for session, (_, record) in (
                 zip(sessions, calls, strict=True) if source is archive else ()
             ):
-                pieces[session] += [record.evidence[29:45], record.evidence[-16:]]
+                pieces[session] += [record.evidence[29:45], record.evidence[-32:-16]]
 
     for session, sealed in pieces.items():
         before = files(settings)
@@ -178,7 +178,7 @@ async def test_a_withdrawal_is_not_finished_while_a_reader_holds_the_log(archive
         assert (await archive.withdrawal(begun)).status == "erasing"
     await archive.sweep()
     assert (await archive.withdrawal(begun)).status == "erased"
-    assert record.evidence[-16:] not in files(settings)
+    assert record.evidence[29:45] not in files(settings)
 
 
 async def test_content_expires_at_its_consents_retention(archive, monkeypatch):
