@@ -19,7 +19,8 @@ def test_a_withdrawn_session_leaves_the_data_folder_and_its_reply_is_not_replaye
     tenant.receipt(tenant.call(headers={"x-dharma-evidence-role": "synthetic"}))
     assert gateway.status()["evidence"] == 1
     strip = gateway.transact(lambda tx: tx.scalar(select(sheets.c.data))).rstrip(b"\0")
-    pieces = [strip[100:116], strip[-16:], b"customer-7"]
+    # The last 16 bytes are a tag, which stays as the hash.
+    pieces = [strip[100:116], strip[-32:-16], b"customer-7"]
 
     begun = tenant.api("POST", f"{endpoint}/withdrawals", {"sessionId": "customer-7"})
     path = f"{endpoint}/withdrawals/{begun['withdrawalId']}"
