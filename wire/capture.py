@@ -1,7 +1,7 @@
 """A native capture: one exact request to Google and its result, uploaded in chunks."""
 
 import hashlib
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -77,7 +77,7 @@ def hash_bytes(data: bytes) -> str:
 def split_capture(scope: CaptureScope, serialized: bytes) -> list[Packet]:
     """The chunks and then the seal. The same bytes always give the same packets."""
     starts = range(0, len(serialized), MAX_CHUNK_BYTES)
-    shared = msgspec.structs.asdict(scope.scope()) | {
+    shared: dict[str, Any] = msgspec.structs.asdict(scope.scope()) | {
         "capture_hash": hash_bytes(serialized),
         "capture_bytes": len(serialized),
         "chunk_count": len(starts),
