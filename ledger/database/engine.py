@@ -24,6 +24,8 @@ T = TypeVar("T")
 LOCK_WAIT_SECONDS = 15
 CONNECT_SECONDS = 5
 STATEMENT_SECONDS = 120
+# A host that vanishes in a transaction would keep its locks until TCP noticed, hours later.
+SILENT_TRANSACTION_SECONDS = 30
 POOL_SIZE = 8
 SCRUB_WAIT_SECONDS = 0.25
 
@@ -132,11 +134,19 @@ class Postgres(Database):
 
         # asyncpg reads the URL itself, so libpq's options, such as sslmode, work as written.
         dsn = url.set(drivername="postgresql").render_as_string(hide_password=False)
+
+        async def connect() -> object:
+            connection = await asyncpg.connect(
+                dsn, timeout=CONNECT_SECONDS, command_timeout=STATEMENT_SECONDS
+            )
+            await connection.execute(
+                f"SET idle_in_transaction_session_timeout = '{SILENT_TRANSACTION_SECONDS}s'"
+            )
+            return connection
+
         self._engine = create_async_engine(
             "postgresql+asyncpg://",
-            async_creator=lambda: asyncpg.connect(
-                dsn, timeout=CONNECT_SECONDS, command_timeout=STATEMENT_SECONDS
-            ),
+            async_creator=connect,
             pool_size=POOL_SIZE,
             max_overflow=0,
             pool_timeout=LOCK_WAIT_SECONDS,
