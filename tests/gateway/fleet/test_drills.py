@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -15,6 +16,14 @@ from loadtests.drills.outages import hang, outages
 from loadtests.drills.race import race
 
 
+@pytest.fixture(scope="module", autouse=True)
+def full_disk_run():
+    """It has a gateway of its own and mostly waits, so it runs beside the other drills."""
+    command = [sys.executable, "-m", "loadtests.drills", "full-disk", "--mode=embedded", "--quick"]
+    with ThreadPoolExecutor(1) as thread:
+        yield thread.submit(subprocess.run, command, capture_output=True, text=True, check=False)
+
+
 @pytest.mark.parametrize("drill", [race, kills, outages, hang, torn_tail, lost_replica])
 def test_the_fleet_passes(fleet, drill):
     findings = Findings()
@@ -25,13 +34,12 @@ def test_the_fleet_passes(fleet, drill):
     assert findings.passed
 
 
-def test_the_command_passes_an_embedded_gateway_on_a_full_disk():
+def test_the_command_passes_an_embedded_gateway_on_a_full_disk(full_disk_run):
     probe = ["sh", "-c", '"$@" true', "sh", *unshare_command()]
     if subprocess.run(probe, capture_output=True, check=False).returncode:
         pytest.skip("This machine allows no mount namespace.")
-    command = [sys.executable, "-m", "loadtests.drills", "full-disk", "--mode=embedded", "--quick"]
 
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    done = full_disk_run.result()
 
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "1 of 1 drills passed."), done
 
