@@ -46,7 +46,8 @@ _PLAIN_FIELDS = frozenset(
         *("systemInstruction", "system_instruction", "toolConfig", "tool_config"),
     }
 )
-_TRACES = (b"inlineData", b"inline_data", b"Uri", b"_uri")
+# These end both spellings of `inlineData` and `fileData`.
+_TRACES = (b'Data"', b'_data"')
 _ESCAPED_LETTER = re.compile(rb"\\u00[4-7]")
 _FUNCTION_TOOLS = frozenset({"functionDeclarations", "function_declarations"})
 

@@ -27,7 +27,8 @@ from ledger.runs.reconciliation import apply_standing_rule
 
 logger = logging.getLogger(__name__)
 
-DRAIN_SECONDS = 0.1
+# Each batch costs about a millisecond, however small it is.
+DRAIN_SECONDS = 0.25
 UPKEEP_SECONDS = 60
 _LOOKOUT_SECONDS = 1
 _ERASURE_SECONDS = 1

@@ -1,17 +1,16 @@
 """What every child of the supervisor does: log, run until told to stop, and never outlive it."""
 
 import asyncio
-import contextlib
 import gc
 import logging
 import os
 import signal
-import sys
 from collections.abc import Awaitable, Callable
 
 import uvloop
 
 from gateway.process.logs import Log
+from gateway.process.scheduling import prefer_throughput
 from ledger.errors import LedgerError
 
 logger = logging.getLogger(__name__)
@@ -23,7 +22,7 @@ _WATCH_SECONDS = 0.2
 
 def run_until_stopped(main: Main, supervisor_pid: int | None = None) -> None:
     """Run `main`, which gets an event that is set on SIGTERM. Exit with 1 if it fails."""
-    _prefer_throughput()
+    prefer_throughput()
     with Log() as log:
         try:
             uvloop.run(_run(main, log, supervisor_pid))
@@ -39,17 +38,6 @@ def relax_collector() -> None:
     """Call after start-up. What it made lives for good, and our work leaves few cycles."""
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
-
-
-def _prefer_throughput() -> None:
-    """Under Linux's batch policy a thread that wakes waits for a core, and does not seize one.
-
-    On a busy host our threads then stop interrupting each other, and calls are handled in groups
-    with warm caches. On an idle one nothing changes. Threads that start later inherit it.
-    """
-    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
-        with contextlib.suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 async def _run(main: Main, log: Log, supervisor_pid: int | None) -> None:

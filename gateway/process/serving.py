@@ -20,13 +20,14 @@ from gateway.process.logs import FLUSH_SECONDS, Log
 from gateway.process.metrics import Board
 from gateway.process.monitor import CallMonitor
 from gateway.process.router import Router
+from gateway.process.scheduling import STAY_SECONDS, Pairing
 from gateway.proxy.allowance import Allowance
 from gateway.proxy.call import Gateway
 from gateway.proxy.gemini import GeminiDialect
 from gateway.proxy.ingress import Ingress
 from gateway.proxy.snapshot_keeper import POLL_SECONDS, SnapshotKeeper
 from gateway.settings import Settings
-from gateway.upstream.client import UpstreamClient
+from gateway.upstream.client import THREAD_NAME, UpstreamClient
 from ledger.budgets.purse import Purse
 from ledger.clock import now_ms
 from ledger.errors import LedgerError
@@ -68,7 +69,7 @@ async def serve(settings: Settings, post: Post, log: Log, stopping: asyncio.Even
 
         def counts() -> bytes:
             monitor.catch_up()
-            monitor.counts.open_calls = ingress.open_calls
+            monitor.counts.open_calls = ingress.open_calls.size
             monitor.counts.snapshot_age_seconds = gateway.keeper.age_seconds
             return msgspec.msgpack.encode(monitor.counts)
 
@@ -86,6 +87,7 @@ async def serve(settings: Settings, post: Post, log: Log, stopping: asyncio.Even
         )
         relax_collector()
         async with doing(
+            Chore("pairing", STAY_SECONDS, Pairing(THREAD_NAME).step),
             Chore("run log", FLUSH_SECONDS, note_runs),
             Chore("metrics", 1, lambda: asyncio.to_thread(board.post, counts())),
         ):

@@ -1,6 +1,7 @@
 """The two objects that every phase gets: the process's parts, and the one call's state."""
 
 import time
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -43,21 +44,25 @@ class Gateway(msgspec.Struct, frozen=True, kw_only=True):
     instruction_refusers: set[tuple[str, str]] = msgspec.field(default_factory=set)
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Call:
     """Each group of fields is set by the phase named above it. A default means "not yet"."""
 
+    downstream: Downstream
+    arrived_at: float = field(default_factory=time.monotonic)
+
     # authenticate
-    caller: Caller
+    caller: Caller = field(init=False)
 
     # admit
-    dialect: Dialect
-    request: Request
-    funding: Funding
-    credentials: tuple[Credential, ...]
+    dialect: Dialect = field(init=False)
+    request: Request = field(init=False)
+    funding: Funding = field(init=False)
+    credentials: tuple[Credential, ...] = field(init=False)
     uses_own_key: bool = False
-    upstream_headers: dict[str, str]
+    upstream_headers: dict[str, str] = field(init=False)
     # On the monotonic clock.
-    deadline: float
+    deadline: float = field(init=False)
     synthetic: bool = False
     request_memory: Share | None = None
     admission: Admission | None = None
@@ -67,19 +72,19 @@ class Call:
 
     # pin
     skill: Skill | None = None
-    outbound: Outbound
+    outbound: Outbound = field(init=False)
 
     # reserve
-    prices: PriceTable
-    markup_basis_points: int
+    prices: PriceTable = field(init=False)
+    markup_basis_points: int = field(init=False)
     price: Price | None = None
     reservation_microusd: int = 0
     hold: Hold | None = None
 
     # dispatch
     run: Run | None = None
-    credential: Credential
-    private_words: list[bytes]
+    credential: Credential = field(init=False)
+    private_words: list[bytes] = field(init=False)
     upstream: UpstreamReply | None = None
 
     # relay
@@ -90,10 +95,6 @@ class Call:
     answer_bytes: int = 0
     # What is still to be sent: a whole reply, or the last bytes of a stream.
     reply: Reply | None = None
-
-    def __init__(self, downstream: Downstream) -> None:
-        self.downstream = downstream
-        self.arrived_at = time.monotonic()
 
     @property
     def seconds_left(self) -> float:

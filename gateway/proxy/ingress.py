@@ -5,6 +5,7 @@ from typing import Protocol
 
 from gateway.proxy.admission import admit, authenticate, limit
 from gateway.proxy.call import Call, Gateway
+from gateway.proxy.cohort import Cohort
 from gateway.proxy.dispatch import dispatch
 from gateway.proxy.downstream import Downstream
 from gateway.proxy.idempotency import claim
@@ -30,11 +31,11 @@ class Ingress:
     def __init__(self, gateway: Gateway, monitor: Monitor) -> None:
         self._gateway = gateway
         self._monitor = monitor
-        self.open_calls = 0
+        self.open_calls = Cohort()
 
     async def serve(self, downstream: Downstream) -> None:
         call = Call(downstream)
-        self.open_calls += 1
+        self.open_calls.size += 1
         try:
             await self._pass_through_phases(self._gateway, call)
             if call.run is not None:
@@ -44,7 +45,7 @@ class Ingress:
             if call.reply is not None:
                 await downstream.finish(call.reply)
         finally:
-            self.open_calls -= 1
+            self.open_calls.size -= 1
             for memory in (call.request_memory, call.reply_memory):
                 if memory is not None:
                     memory.set(0)
@@ -52,17 +53,22 @@ class Ingress:
                 await call.upstream.close()
 
     async def _pass_through_phases(self, gateway: Gateway, call: Call) -> None:
+        others = self.open_calls
         try:
-            if self.open_calls > gateway.settings.max_open_calls:
+            if others.size > gateway.settings.max_open_calls:
                 raise unavailable("OVERLOADED", "The gateway has too many calls under way.")
             await authenticate(gateway, call)
             await admit(gateway, call)
+            await others
             if await claim(gateway, call):
                 await limit(gateway, call)
                 pin(gateway, call)
                 await reserve(gateway, call)
+                await others
                 await dispatch(gateway, call)
+                await others
                 await relay(gateway, call)
+                await others
         except RefusalError as refusal:
             self._refuse(call, refusal)
         except ClientGoneError:

@@ -16,6 +16,8 @@ from pyreqwest.response import Response
 from gateway.upstream.authorities import read_authorities
 from ledger.errors import SetupError
 
+# The library does its I/O on one thread of its own, with this name.
+THREAD_NAME = "pyreqwest"
 CONNECT_SECONDS = 10
 # Shorter than servers keep an idle connection, so that we seldom write to one as it closes.
 IDLE_CONNECTION_SECONDS = 50
