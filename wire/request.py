@@ -32,12 +32,16 @@ class Body(msgspec.Struct, frozen=True, gc=False):
         """The field in whichever spelling it has; LayoutError if that is in doubt."""
         if self.fields is None:
             raise LayoutError
-        camel, snake = self.fields.get(camel_case), self.fields.get(snake_case)
-        if camel and snake:
-            raise LayoutError
-        slot = camel or snake
+        if snake_case in self.fields:
+            if camel_case in self.fields:
+                raise LayoutError
+            slot = self.fields[snake_case]
+        elif camel_case in self.fields:
+            slot = self.fields[camel_case]
+        else:
+            return None
         # A field that is null counts as absent, as it does for Google.
-        return None if slot is None or self.text[slot.start] == _NULL_INITIAL else slot
+        return None if self.text[slot.start] == _NULL_INITIAL else slot
 
 
 def read_body(data: bytes) -> Body:

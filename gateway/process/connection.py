@@ -5,6 +5,7 @@ import asyncio
 import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
+from gateway.proxy.allowance import UNCOUNTED_BYTES
 from gateway.proxy.refusal import Reply
 from gateway.settings import Settings
 from wire.errors import error_body
@@ -40,9 +41,12 @@ class _Connection(HttpToolsProtocol):
     def closed(self) -> bool:
         return self.transport.is_closing()
 
-    @property
-    def body_arrived(self) -> bool:
-        return not self.cycle.more_body
+    def whole_body(self) -> bytes | None:
+        cycle = self.cycle
+        # With calls in the pipeline, the current cycle is the last one's, and not the asker's.
+        if cycle.more_body or self.pipeline or len(cycle.body) > UNCOUNTED_BYTES:
+            return None
+        return bytes(cycle.body)
 
     def reply_at_once(self, reply: Reply) -> bool:
         """ASGI's two messages, with a check of each header, cost a tenth of a whole call.

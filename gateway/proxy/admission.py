@@ -36,6 +36,9 @@ _FORWARDED_HEADERS = frozenset(
         b"x-vertex-ai-llm-shared-request-type",
     }
 )
+_CHECKED_HEADERS = frozenset(
+    {b"content-encoding", b"x-dharma-evidence-role", b"x-dharma-session-id", b"x-server-timeout"}
+)
 _SECONDS = re.compile(rb"[0-9]{1,9}(?:\.[0-9]{1,9})?")
 _KEY_PREFIX = PREFIXES["gateway"].encode()
 _OUR_PREFIXES = tuple(PREFIXES.values())
@@ -62,13 +65,14 @@ async def authenticate(gateway: Gateway, call: Call) -> None:
 
 async def admit(gateway: Gateway, call: Call) -> None:
     """Check all that needs no body first, so that a doomed upload is refused at once."""
-    downstream, caller = call.downstream, call.caller
+    downstream = call.downstream
     route = _find_route(gateway, call)
     _read_headers(call)
     shared = _choose_credentials(gateway, call, route)
 
-    call.request_memory = gateway.request_memory.share(caller.tenant.id)
-    data = await downstream.read_body(call.request_memory, gateway.settings.stall_seconds)
+    if (data := downstream.connection.whole_body()) is None:
+        call.request_memory = gateway.request_memory.share(call.caller.tenant.id)
+        data = await downstream.read_body(call.request_memory, gateway.settings.stall_seconds)
     try:
         if len(data) <= _INLINE_PARSE_BYTES:
             request = call.dialect.parse(route, downstream.query, data)
@@ -144,17 +148,22 @@ def _matches(model: str, pattern: str) -> bool:
 def _read_headers(call: Call) -> None:
     headers = call.downstream.headers
     call.upstream_headers = {"content-type": "application/json"}
+    call.deadline = call.arrived_at + DEFAULT_DEADLINE_SECONDS
     for name in _FORWARDED_HEADERS.intersection(headers):
         if headers[name].isascii():
             call.upstream_headers[name.decode()] = headers[name].decode()
 
-    seconds: float = DEFAULT_DEADLINE_SECONDS
+    if not _CHECKED_HEADERS.isdisjoint(headers):
+        _check_headers(call, headers)
+
+
+def _check_headers(call: Call, headers: dict[bytes, bytes]) -> None:
+    if headers.get(b"content-encoding", b"identity").lower() != b"identity":
+        raise RefusalError(400, "ENCODED_BODY", "Send the body without a Content-Encoding.")
     if (asked := headers.get(b"x-server-timeout")) is not None:
         if not _SECONDS.fullmatch(asked) or not float(asked):
             raise _bad_header("X-Server-Timeout is a number of seconds above 0.")
-        seconds = min(float(asked), MAX_DEADLINE_SECONDS)
-    call.deadline = call.arrived_at + seconds
-
+        call.deadline = call.arrived_at + min(float(asked), MAX_DEADLINE_SECONDS)
     if len(headers.get(b"x-dharma-session-id", b"")) > MAX_SESSION_ID_BYTES:
         raise _bad_header(f"x-dharma-session-id is at most {MAX_SESSION_ID_BYTES} bytes.")
     if (role := headers.get(b"x-dharma-evidence-role")) is not None:

@@ -18,8 +18,8 @@ def evidence_status(gateway: Gateway, call: Call) -> EvidenceStatus:
     if enrolment.state == "paused":
         return "paused"
     fits = len(request.body.data) <= MAX_EXCHANGE_BYTES and gateway.journal.has_room_for_content
-    attachments = request.demand.attachments if request.demand else ()
-    consented = enrolment.consent is not None and enrolment.consent.covers(attachments)
+    consent, attachments = enrolment.consent, request.demand.attachments if request.demand else ()
+    consented = consent is not None and (not attachments or consent.covers(attachments))
     return "enrolled" if fits and consented else "evidence_unavailable"
 
 

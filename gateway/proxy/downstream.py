@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol
 
-from gateway.proxy.allowance import UNCOUNTED_BYTES, Share, room_to_go_on
+from gateway.proxy.allowance import Share, room_to_go_on
 from gateway.proxy.refusal import ClientGoneError, Headers, RefusalError, Reply, unavailable
 from wire.request import MAX_BODY_BYTES
 
@@ -25,8 +25,8 @@ class Connection(Protocol):
     @property
     def closed(self) -> bool: ...
 
-    @property
-    def body_arrived(self) -> bool: ...
+    def whole_body(self) -> bytes | None:
+        """The request's body, if it is small and all of it is here already."""
 
     def reply_at_once(self, reply: Reply) -> bool:
         """Write a whole reply in one step. False if it must go the ordinary way."""
@@ -46,12 +46,7 @@ class Downstream:
         self._send = send
 
     async def read_body(self, memory: Share, stall_seconds: float) -> bytes:
-        if self.headers.get(b"content-encoding", b"identity").lower() != b"identity":
-            raise RefusalError(400, "ENCODED_BODY", "Send the body without a Content-Encoding.")
-        declared = int(self.headers.get(b"content-length", MAX_BODY_BYTES))
-        if declared <= UNCOUNTED_BYTES and self.connection.body_arrived:
-            return (await self._next_piece())[0]
-        if b"content-length" in self.headers:
+        if declared := int(self.headers.get(b"content-length", 0)):
             await _make_room(memory, declared, declared)
         pieces, size, more = [], 0, True
         # Each byte buys a little time, so a trickle times out as surely as silence does.

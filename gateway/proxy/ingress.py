@@ -46,10 +46,11 @@ class Ingress:
                 await downstream.finish(call.reply)
         finally:
             self.open_calls.size -= 1
-            for memory in (call.request_memory, call.reply_memory):
-                if memory is not None:
-                    memory.set(0)
-            if call.upstream is not None:
+            if call.request_memory is not None:
+                call.request_memory.set(0)
+            if call.reply_memory is not None:
+                call.reply_memory.set(0)
+            if call.upstream is not None and not call.upstream.ended:
                 await call.upstream.close()
 
     async def _pass_through_phases(self, gateway: Gateway, call: Call) -> None:

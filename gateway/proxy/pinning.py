@@ -1,5 +1,6 @@
 """The pin phase: which skill this call gets, and the bytes that every attempt will send."""
 
+import functools
 import re
 
 from gateway.proxy.call import Call, Gateway
@@ -8,7 +9,7 @@ from wire.errors import GoogleError, refuses_system_instruction
 
 MAX_REMEMBERED_REFUSERS = 10_000
 
-_TAKES_NO_INSTRUCTION = re.compile(r"^gemma-[123]|-tts\b|embedding")
+_takes_no_instruction = functools.lru_cache(1024)(re.compile(r"^gemma-[123]|-tts\b|embedding").search)
 
 
 def pin(gateway: Gateway, call: Call) -> None:
@@ -16,7 +17,7 @@ def pin(gateway: Gateway, call: Call) -> None:
     if skill is not None and (
         skill.expires_at_ms <= now_ms()
         or (call.caller.endpoint.id, model) in gateway.instruction_refusers
-        or _TAKES_NO_INSTRUCTION.search(model)
+        or _takes_no_instruction(model)
     ):
         skill = None
     backend = call.credentials[0].backend

@@ -3,7 +3,9 @@
 A reply is read to its end even when the client has gone, since Google charges for it all the same.
 """
 
-from gateway.proxy.allowance import UNCOUNTED_BYTES, room_to_go_on
+import contextlib
+
+from gateway.proxy.allowance import UNCOUNTED_BYTES, Share, room_to_go_on
 from gateway.proxy.call import Call, Gateway
 from gateway.proxy.idempotency import MAX_KEPT_REPLY_BYTES
 from gateway.proxy.refusal import Headers, RefusalError, Reply
@@ -16,37 +18,43 @@ from wire.redaction import StreamRedactor, redact
 MAX_REPLY_BYTES = 256 * 1024 * 1024
 MAX_ERROR_BYTES = 1024 * 1024
 
-_RELAYED_HEADERS = tuple(
-    (name, name.encode())
-    for name in ("content-type", "content-disposition", "retry-after", "x-gemini-service-tier")
-)
+_ANSWER_HEADERS = ("content-type", "x-gemini-service-tier")
+_STREAM_HEADERS = (*_ANSWER_HEADERS, "content-disposition")
+_ERROR_HEADERS = ("content-type", "retry-after")
 _UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
 async def relay(gateway: Gateway, call: Call) -> None:
     """Send all but the reply's last bytes, which wait in `call.reply` until the run is recorded."""
-    if call.upstream is None or call.run is None:
+    upstream, run = call.upstream, call.run
+    if upstream is None or run is None:
         return
-    call.reply_memory = gateway.reply_memory.share(call.caller.tenant.id)
-    if call.request.framing == "unary":
-        await _read_whole(call, call.run, call.upstream)
-    else:
-        await _relay_stream(call, call.run, call.upstream)
+    if call.request.framing != "unary":
+        await _relay_stream(gateway, call, run, upstream)
+        return
+    try:
+        body = await upstream.read(UNCOUNTED_BYTES)
+        if not upstream.ended:
+            body = await _read_rest(gateway, call, upstream, body)
+    except TransportError as error:
+        run.attempts[-1].reason = error.reason
+        raise transport_refusal(error) from None
+    call.answer = body = redact(body, call.private_words)
+    call.answer_bytes = len(body)
+    call.reading = call.dialect.read_reply(body)
+    call.reply = Reply(200, _relayed_headers(call, upstream, _ANSWER_HEADERS), body)
 
 
 async def read_error_reply(call: Call, upstream: UpstreamReply) -> Reply:
     """Its status has said what it cost, so a body that is cut short changes nothing."""
     body = b""
-    try:
-        while len(body) < MAX_ERROR_BYTES and (chunk := await upstream.read()) is not None:
-            body += chunk
-    except TransportError:
-        pass
+    with contextlib.suppress(TransportError):
+        while not upstream.ended and len(body) < MAX_ERROR_BYTES:
+            body += await upstream.read()
     call.upstream = None
     await upstream.close()
-    return Reply(
-        upstream.status, _relayed_headers(call, upstream), redact(body, call.private_words)
-    )
+    headers = _relayed_headers(call, upstream, _ERROR_HEADERS)
+    return Reply(upstream.status, headers, redact(body, call.private_words))
 
 
 def transport_refusal(error: TransportError) -> RefusalError:
@@ -56,40 +64,34 @@ def transport_refusal(error: TransportError) -> RefusalError:
     return RefusalError(502, error.reason, lost, status="UNAVAILABLE")
 
 
-async def _read_whole(call: Call, run: Run, upstream: UpstreamReply) -> None:
-    assert call.reply_memory is not None
-    memory, chunks, size, patient = call.reply_memory, [], 0, True
-    try:
-        while (chunk := await upstream.read()) is not None:
-            chunks.append(chunk)
-            size += len(chunk)
-            if size > MAX_REPLY_BYTES:
-                raise RefusalError(502, "REPLY_TOO_LARGE", "Google's reply is too large to relay.")
-            if size > UNCOUNTED_BYTES and size > memory.size:
-                # It has been paid for, so once it has waited in vain it is read regardless.
-                patient = patient and await memory.grow(room_to_go_on(size), call.seconds_left / 2)
-                memory.set(max(size, memory.size))
-    except TransportError as error:
-        run.attempts[-1].reason = error.reason
-        raise transport_refusal(error) from None
-    if memory.size:
-        memory.set(size)
-    call.answer = redact(b"".join(chunks), call.private_words)
-    call.answer_bytes = size
-    call.reading = call.dialect.read_reply(call.answer)
-    call.reply = Reply(200, _relayed_headers(call, upstream), call.answer)
+async def _read_rest(gateway: Gateway, call: Call, upstream: UpstreamReply, start: bytes) -> bytes:
+    memory = call.reply_memory = gateway.reply_memory.share(call.caller.tenant.id)
+    chunks, size, patient = [start], len(start), True
+    while not upstream.ended:
+        chunks.append(await upstream.read())
+        size += len(chunks[-1])
+        if size > MAX_REPLY_BYTES:
+            raise RefusalError(502, "REPLY_TOO_LARGE", "Google's reply is too large to relay.")
+        if size > memory.size:
+            # It has been paid for, so once it has waited in vain it is read regardless.
+            patient = patient and await memory.grow(room_to_go_on(size), call.seconds_left / 2)
+            memory.set(max(size, memory.size))
+    memory.set(size)
+    return b"".join(chunks)
 
 
-async def _relay_stream(call: Call, run: Run, upstream: UpstreamReply) -> None:
+async def _relay_stream(gateway: Gateway, call: Call, run: Run, upstream: UpstreamReply) -> None:
     downstream = call.downstream
     reader = call.dialect.stream_reader(call.request)
     redactor = StreamRedactor(call.private_words)
-    copy = _Copy(call, run)
-    headers = [*_relayed_headers(call, upstream), *_UNBUFFERED, *run_headers(run, streaming=True)]
+    call.reply_memory = gateway.reply_memory.share(call.caller.tenant.id)
+    copy = _Copy(call, run, call.reply_memory)
+    headers = _relayed_headers(call, upstream, _STREAM_HEADERS) + _UNBUFFERED
+    headers += run_headers(run, streaming=True)
     await downstream.start(200, headers)
     code = 503
     try:
-        while (chunk := await upstream.read()) is not None:
+        while (chunk := await upstream.read()) or not upstream.ended:
             chunk = redactor.feed(chunk)
             reader.feed(chunk)
             copy.add(chunk)
@@ -114,9 +116,8 @@ class _Copy:
 
     __slots__ = ("_chunks", "_limit_bytes", "_memory", "_size")
 
-    def __init__(self, call: Call, run: Run) -> None:
-        assert call.reply_memory is not None
-        self._memory = call.reply_memory
+    def __init__(self, call: Call, run: Run, memory: Share) -> None:
+        self._memory = memory
         self._limit_bytes = MAX_KEPT_REPLY_BYTES if call.claimed_run_id else MAX_EXCHANGE_BYTES
         wanted = call.claimed_run_id or run.evidence_status == "enrolled"
         self._chunks: list[bytes] | None = [] if wanted else None
@@ -135,9 +136,9 @@ class _Copy:
         return None if self._chunks is None else b"".join(self._chunks)
 
 
-def _relayed_headers(call: Call, upstream: UpstreamReply) -> Headers:
-    return [
-        (encoded, redact(value.encode(), call.private_words))
-        for name, encoded in _RELAYED_HEADERS
-        if (value := upstream.header(name)) is not None
-    ]
+def _relayed_headers(call: Call, upstream: UpstreamReply, names: tuple[str, ...]) -> Headers:
+    headers = []
+    for name in names:
+        if (value := upstream.header(name)) is not None:
+            headers.append((name.encode(), redact(value.encode(), call.private_words)))
+    return headers

@@ -21,33 +21,34 @@ _TIERS = {b"flex": "flex", b"priority": "priority"}
 
 def settle(gateway: Gateway, call: Call) -> None:
     """It never waits, so that not even a cancelled call can get past it."""
-    run, spent_microusd, used_tokens = call.run, 0, 0
+    run, spent_microusd = call.run, 0
     try:
         if run is not None:
             spent_microusd = run.uncertain_microusd
             _conclude(call, run)
             spent_microusd = run.settled_microusd + run.uncertain_microusd
-            used_tokens = run.usage.total_tokens if run.usage else 0
             _record(gateway, call, run)
     finally:
         if call.hold is not None:
             call.hold.settle(spent_microusd)
         if call.admission is not None:
-            call.admission.finish(used_tokens)
+            call.admission.finish(run.usage.total_tokens if run and run.usage else 0)
 
 
 def _conclude(call: Call, run: Run) -> None:
     attempt, reading, ended_ms = run.attempts[-1], call.reading, now_ms()
     if reading is not None:
         run.usage = reading.usage
-        run.model_version = _clipped(reading.model_version)
-        run.response_id = _clipped(reading.response_id)
-        run.finish_reason = _clipped(reading.finish_reason or reading.block_reason)
+        version, response_id = reading.model_version, reading.response_id
+        finish = reading.finish_reason or reading.block_reason
+        run.model_version = version and version[:_MAX_NAME_LENGTH]
+        run.response_id = response_id and response_id[:_MAX_NAME_LENGTH]
+        run.finish_reason = finish and finish[:_MAX_NAME_LENGTH]
         if reading.complete and reading.error is None:
             attempt.outcome, attempt.reason = "answered", None
             _price(call, run, reading)
         elif reading.error is not None:
-            attempt.reason = _clipped(reading.error.status) or "ERROR_IN_REPLY"
+            attempt.reason = reading.error.status[:_MAX_NAME_LENGTH] or "ERROR_IN_REPLY"
         else:
             attempt.reason = attempt.reason or "INCOMPLETE_REPLY"
     if attempt.outcome == "not_sent":
@@ -124,7 +125,3 @@ def _kept_reply(call: Call, run: Run) -> bytes | None:
     # A stream's own headers left before its end was known. A repeat is told how it ended.
     relayed = [header for header in reply.headers if not header[0].startswith(b"x-dharma-")]
     return seal_reply(call, run.id, Reply(reply.status, relayed + run_headers(run), body))
-
-
-def _clipped(name: str | None) -> str | None:
-    return name and name[:_MAX_NAME_LENGTH]

@@ -18,6 +18,8 @@ _SPREAD_SECONDS = 0.05
 class Turns:
     """One call's view of its credentials. They are tried in order, so Google's caches stay warm."""
 
+    __slots__ = ("_call", "_cooldowns", "_not_before", "_waited_seconds")
+
     def __init__(self, cooldowns: Cooldowns, call: Call) -> None:
         self._cooldowns = cooldowns
         self._call = call

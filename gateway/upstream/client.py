@@ -42,13 +42,14 @@ class TransportError(Exception):
 
 
 class UpstreamReply:
-    __slots__ = ("_exchange", "_reader", "_response", "status")
+    __slots__ = ("_exchange", "_reader", "_response", "ended", "status")
 
     def __init__(self, exchange: StreamRequest, response: Response) -> None:
         self._exchange = exchange
         self._reader = response.body_reader
         self.status = response.status
         self._response = response
+        self.ended = False
 
     def header(self, name: str) -> str | None:
         """None if it is absent, or is not ASCII text."""
@@ -57,15 +58,18 @@ class UpstreamReply:
         except ValueError:
             return None
 
-    async def read(self) -> bytes | None:
-        """The next piece of the body as it arrives, or None at its end."""
+    async def read(self, size: int = 0) -> bytes:
+        """The next piece of the body as it arrives, or the next `size` bytes. It sets `ended`."""
         try:
-            chunk = await self._reader.read_chunk()
+            chunk = await (self._reader.read(size) if size else self._reader.read_chunk())
         except PyreqwestError as error:
             raise TransportError(error) from None
-        return None if chunk is None else chunk.to_bytes()
+        piece = b"" if chunk is None else chunk.to_bytes()
+        self.ended = chunk is None or len(piece) < size
+        return piece
 
     async def close(self) -> None:
+        """Give up a reply that has not ended."""
         await self._exchange.__aexit__(None, None, None)
 
 

@@ -146,6 +146,7 @@ def _receipt(run: Run, later: list[EntryReceipt]) -> Receipt:
     settled_microusd = run.settled_microusd + sum(entry.settled_microusd for entry in later)
     # The ledger's own rule frees a hold but states no cost; only a person's word does that.
     reconciled = bool(later) and later[-1].actor != LEDGER_ACTOR
+    cost_microusd = settled_microusd if reconciled else run.cost_microusd
     last = run.attempts[-1]
     skill = None
     if last.skill_sent and run.skill_revision and run.skill_hash:
@@ -169,8 +170,8 @@ def _receipt(run: Run, later: list[EntryReceipt]) -> Receipt:
         response_id=run.response_id,
         started_at_ms=run.started_at_ms,
         duration_ms=run.duration_ms,
-        billing_status="settled" if reconciled and run.funding == "managed" else run.billing_status,
-        cost_microusd=settled_microusd if reconciled else run.cost_microusd,
+        billing_status=run.billing_status(cost_microusd),
+        cost_microusd=cost_microusd,
         cost_basis="reconciled" if reconciled else known_basis,
         settled_microusd=settled_microusd,
         uncertain_microusd=sum(entry.uncertain_microusd for entry in later),

@@ -86,19 +86,20 @@ class Run(msgspec.Struct, array_like=True, gc=False):
         """Whether it may have cost something that only a person can find out."""
         if self.cost_basis == "free":
             return False
-        if self.answered and self.cost_basis == "unknown":
-            return True
-        return any(attempt.outcome == "uncertain" for attempt in self.attempts)
+        for attempt in self.attempts:
+            if attempt.outcome == "uncertain":
+                return True
+        return self.cost_basis == "unknown" and self.answered
 
     @property
     def cost_microusd(self) -> int | None:
         return self.settled_microusd if self.answered and not self.unresolved else None
 
-    @property
-    def billing_status(self) -> BillingStatus:
+    def billing_status(self, cost_microusd: int | None) -> BillingStatus:
+        """Given its cost as far as that is known: its own, or what a person has said."""
         if self.funding == "byok":
             return "provider_billed"
-        if self.cost_microusd is None:
+        if cost_microusd is None:
             return "requires_reconciliation"
         return "free" if self.cost_basis == "free" else "settled"
 
