@@ -35,6 +35,7 @@ class _Connection(HttpToolsProtocol):
     # It runs while bytes are due that no handler is waiting for, and so none is timing.
     _read_timer: asyncio.TimerHandle | None = None
     _write_timer: asyncio.TimerHandle | None = None
+    _idle_timer: asyncio.TimerHandle | None = None
     _head_bytes = 0
 
     @property
@@ -49,18 +50,18 @@ class _Connection(HttpToolsProtocol):
         return bytes(cycle.body)
 
     def reply_at_once(self, reply: Reply) -> bool:
-        """ASGI's two messages, with a check of each header, cost a tenth of a whole call.
+        """ASGI's two messages, its header checks and its idle timer cost a tenth of a whole call.
 
         These headers need none: each is a constant of ours, or has passed the upstream parser.
         """
         cycle = self.cycle
         ordinary = cycle.keep_alive and cycle.scope["method"] == "POST" and reply.status == 200
-        if not ordinary or self.pipeline or self.flow.write_paused or self.transport.is_closing():
+        paused = self.flow.read_paused or self.flow.write_paused
+        if not ordinary or paused or self.pipeline or self.transport.is_closing():
             return False
         head = b"\r\n".join(map(b": ".join, cycle.default_headers + reply.headers))
         self.transport.write(_WHOLE_REPLY % (head, len(reply.body), reply.body))
         cycle.response_started = cycle.response_complete = True
-        cycle.on_response()
         return True
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -68,11 +69,12 @@ class _Connection(HttpToolsProtocol):
         self.app_state = {"connection": self}
         # Clients and load balancers open connections ahead of need.
         self._read_timer = self.loop.call_later(self.slow_reader_seconds, transport.close)
+        self._watch_idleness(None)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self.app_state = {}
-        for timer in (self._read_timer, self._write_timer):
+        for timer in (self._read_timer, self._write_timer, self._idle_timer):
             if timer is not None:
                 timer.cancel()
 
@@ -95,6 +97,16 @@ class _Connection(HttpToolsProtocol):
             self._read_timer = None
         if self._read_timer is None and not answering:
             self._read_timer = self._time_reading(in_head)
+
+    def _watch_idleness(self, last_idle: object) -> None:
+        """Close once a whole keep-alive time has passed with no new call."""
+        cycle = self.cycle
+        idle = cycle if cycle is not None and cycle.response_complete else None
+        if idle is not None and idle is last_idle:
+            self.transport.close()
+        else:
+            seconds = self.timeout_keep_alive
+            self._idle_timer = self.loop.call_later(seconds, self._watch_idleness, idle)
 
     def _parse(self, data: bytes) -> None:
         while data:
