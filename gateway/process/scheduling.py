@@ -8,8 +8,8 @@ import threading
 from pathlib import Path
 
 # How long the threads stay on one core, and then how long the kernel may move them.
-STAY_SECONDS = 1.0
-_ROAM_SECONDS = 0.03
+STAY_SECONDS = 2.0
+_ROAM_SECONDS = 0.02
 _THREADS = Path("/proc/self/task")
 _CORE_FIELD = 36
 
@@ -31,7 +31,7 @@ class Pairing:
 
     They hand each call, and the interpreter's lock, back and forth. Across two cores of a virtual
     machine those wake-ups cost a third of a call's CPU. The kernel still chooses the core, afresh
-    each second, so several serving processes spread out by themselves.
+    every two seconds, so several serving processes spread out by themselves.
     """
 
     def __init__(self, partner_name: str) -> None:
