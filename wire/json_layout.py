@@ -47,15 +47,12 @@ def members(text: bytes, within: Slot) -> dict[str, Slot]:
     return _locate(text, within, values.items(), _TO_MEMBER)
 
 
-def raw_items(text: bytes, within: Slot) -> list[msgspec.Raw]:
+def items(text: bytes, within: Slot) -> list[Slot]:
     try:
-        return _items(memoryview(text)[within.start : within.end])
+        values = _items(memoryview(text)[within.start : within.end])
     except msgspec.DecodeError as error:
         raise LayoutError from error
-
-
-def items(text: bytes, within: Slot) -> list[Slot]:
-    return list(_locate(text, within, enumerate(raw_items(text, within)), _TO_ITEM).values())
+    return list(_locate(text, within, enumerate(values), _TO_ITEM).values())
 
 
 def removal(text: bytes, slot: Slot, siblings: list[Slot]) -> Edit:

@@ -2,6 +2,8 @@
 
 from types import MappingProxyType
 
+from dataclasses import dataclass
+
 import msgspec
 
 from wire.errors import NO_ERROR, ErrorObject, GoogleError
@@ -156,20 +158,20 @@ class _Sources:
         )
 
 
+@dataclass(slots=True)
 class Tally:
     """Folds the objects of a reply, one or a stream of them, into a `Reading`."""
 
-    # Defaults on the class make a new tally free.
-    _counts = _NO_COUNTS
-    _error = NO_ERROR
+    _counts: _Counts = _NO_COUNTS
+    _error: ErrorObject = NO_ERROR
     _model_version: str | None = None
     _response_id: str | None = None
     _finish_reason: str | None = None
     _block_reason: str | None = None
     _sources: _Sources | None = None
-    _other_tools = False
-    _begun = 0  # One bit for each candidate.
-    _finished = 0
+    _other_tools: bool = False
+    _begun: int = 0  # One bit for each candidate.
+    _finished: int = 0
 
     def add(self, data: bytes | bytearray) -> bool:
         """Take in one JSON object, and say whether it was one. Adding it twice changes nothing."""

@@ -6,10 +6,11 @@ writing MARKER there. All other bytes of the request stay as the client sent the
 
 import functools
 import re
+from typing import Literal
 
 import msgspec
 
-from wire.json_layout import Edit, LayoutError, Slot, apply, items, members, raw_items, removal
+from wire.json_layout import Edit, LayoutError, Slot, apply, items, members, removal
 from wire.request import Body
 
 MARKER = "<dharma:skill></dharma:skill>"
@@ -24,6 +25,16 @@ def _spellings(character: str) -> bytes:
 # Other escapes are matched too, so that the search never starts in the middle of one.
 _MARKER_OR_ESCAPE = re.compile(b"(" + b"".join(map(_spellings, MARKER)) + rb")|\\.")
 _decode_text = msgspec.json.Decoder(str).decode
+
+
+class _UsualInstruction(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    """In one of these, the last square bracket closes the parts."""
+
+    parts: list[msgspec.Raw]
+    role: Literal["user", "system"] = "user"
+
+
+_decode_usual = msgspec.json.Decoder(_UsualInstruction).decode
 
 
 class Span(msgspec.Struct, frozen=True, rename="camel", gc=False):
@@ -78,34 +89,46 @@ def _edit_instruction(body: Body, instruction: Slot, skill_text: str | None) -> 
         text.find(b"dharma:skill", instruction.start, instruction.end) >= 0
         or text.find(b"\\u00", instruction.start, instruction.end) >= 0
     )
-    if skill_text is None and not may_be_marked:
-        return Composition(body.data)
-    slot = members(text, instruction).get("parts")
-    if slot is None:
-        raise LayoutError
-    # Google takes one object in place of a list of them.
-    listed = not text.startswith(b"{", slot.start)
-    if may_be_marked:
-        parts = items(text, slot) if listed else [slot]
-        if marked := _replace_marker(body, instruction, parts, skill_text):
-            return marked
+    if may_be_marked and (marked := _replace_marker(body, instruction, skill_text)):
+        return marked
     if skill_text is None:
         return Composition(body.data)
     escaped, size = _escape(skill_text)
-    index = len(raw_items(text, slot)) if listed else 1
-    if listed:
-        part = b'%b{"text":"%b"}' % (b"," if index else b"", escaped)
-        edit = Edit(slot.end - 1, slot.end - 1, part)
+    index, end = _end_of_parts(text, instruction)
+    if end is None:
+        own = _parts(text, instruction)[0]
+        listed = b'[%b,{"text":"%b"}]' % (body.data[own.start : own.end], escaped)
+        edit = Edit(own.start, own.end, listed)
     else:
-        own = body.data[slot.start : slot.end]
-        edit = Edit(slot.start, slot.end, b'[%b,{"text":"%b"}]' % (own, escaped))
+        edit = Edit(end, end, b'%b{"text":"%b"}' % (b"," if index else b"", escaped))
     return Composition(apply(body.data, edit), Span(index, 0, size))
 
 
-def _replace_marker(
-    body: Body, instruction: Slot, parts: list[Slot], skill_text: str | None
-) -> Composition | None:
-    text = body.text
+def _end_of_parts(text: bytes, instruction: Slot) -> tuple[int, int | None]:
+    """How many parts there are, and where their list closes. Google takes one with no list."""
+    try:
+        count = len(_decode_usual(text[instruction.start : instruction.end]).parts)
+        return count, text.rindex(b"]", instruction.start, instruction.end)
+    except msgspec.DecodeError:
+        slot = _parts_slot(text, instruction)
+        return len(_parts(text, instruction)), None if text.startswith(
+            b"{", slot.start
+        ) else slot.end - 1
+
+
+def _parts(text: bytes, instruction: Slot) -> list[Slot]:
+    slot = _parts_slot(text, instruction)
+    return [slot] if text.startswith(b"{", slot.start) else items(text, slot)
+
+
+def _parts_slot(text: bytes, instruction: Slot) -> Slot:
+    if slot := members(text, instruction).get("parts"):
+        return slot
+    raise LayoutError
+
+
+def _replace_marker(body: Body, instruction: Slot, skill_text: str | None) -> Composition | None:
+    text, parts = body.text, _parts(body.text, instruction)
     for index, part in enumerate(parts):
         literal = members(text, part).get("text")
         if literal is None or not text.startswith(b'"', literal.start):

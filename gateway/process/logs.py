@@ -44,9 +44,9 @@ class Log(logging.Handler):
         self._closing.set()
         self._writer.join(timeout=2)
 
-    def add(self, line: object) -> None:
-        """Queue anything that msgspec can encode as one line."""
-        self._queued.append(line)
+    def add(self, *lines: object) -> None:
+        """Queue anything that msgspec can encode."""
+        self._queued.extend(lines)
 
     def emit(self, record: logging.LogRecord) -> None:
         self.add(describe(record))

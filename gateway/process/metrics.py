@@ -4,6 +4,7 @@ A scrape reaches just one of them, so each leaves its counts in a file that the 
 """
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 from pathlib import Path
@@ -23,6 +24,7 @@ from gateway.process.monitor import DURATION_BOUNDS_MS, Counts
 from ledger.journal.folder import backlog_bytes
 
 _BUCKETS = [*(str(bound / 1000) for bound in DURATION_BOUNDS_MS), "+Inf"]
+_decode_counts = msgspec.msgpack.Decoder(Counts, dec_hook=lambda _, plain: Counter(plain)).decode
 
 
 class Board:
@@ -42,7 +44,7 @@ class Board:
     def render(self, encoded_counts: bytes, journal_root: Path) -> bytes:
         posted = {path.stem: path.read_bytes() for path in self._folder.glob("*.counts")}
         posted[self._worker] = encoded_counts
-        counts = {name: msgspec.msgpack.decode(data, type=Counts) for name, data in posted.items()}
+        counts = {name: _decode_counts(data) for name, data in posted.items()}
         return generate_latest(_Scrape(counts, backlog_bytes(journal_root)))
 
 
@@ -65,7 +67,13 @@ class _Scrape(Collector):
             "dharma_run_duration_seconds", "From dispatch to a run's end.", labels=["worker"]
         )
         for worker, counts in self._workers:
-            buckets = list(zip(_BUCKETS, accumulate(counts.durations), strict=True))
+            buckets = list(
+                zip(
+                    _BUCKETS,
+                    accumulate(counts.durations[n] for n in range(len(_BUCKETS))),
+                    strict=True,
+                )
+            )
             durations.add_metric([worker], buckets, counts.duration_sum_ms / 1000)
             for name, meaning, label_names, samples in _series(counts):
                 kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily

@@ -3,9 +3,11 @@
 The counts are plain integers, since prometheus_client's own take a lock for every increment.
 """
 
+import functools
 from bisect import bisect_left
 from collections import Counter
 from datetime import UTC, datetime
+from operator import attrgetter
 
 import msgspec
 
@@ -18,12 +20,11 @@ DURATION_BOUNDS_MS = (5, 25, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 30_000,
 class Counts(msgspec.Struct):
     """No label names a tenant or a model, so their number stays small."""
 
-    runs: dict[tuple[str, str, str], int] = msgspec.field(default_factory=Counter)
-    attempts: dict[tuple[str, str], int] = msgspec.field(default_factory=Counter)
-    refusals: dict[tuple[int, str], int] = msgspec.field(default_factory=Counter)
-    durations: list[int] = msgspec.field(
-        default_factory=lambda: [0] * (len(DURATION_BOUNDS_MS) + 1)
-    )
+    runs: Counter[tuple[str, str, str]] = msgspec.field(default_factory=Counter)
+    attempts: Counter[tuple[str, str]] = msgspec.field(default_factory=Counter)
+    refusals: Counter[tuple[int, str]] = msgspec.field(default_factory=Counter)
+    # By the index of each duration's bound.
+    durations: Counter[int] = msgspec.field(default_factory=Counter)
     duration_sum_ms: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -37,6 +38,7 @@ class _RunLine(msgspec.Struct, rename="camel", gc=False):
     time: datetime
     level: str
     message: str
+    attempts: int
     run_id: str
     organization_id: str
     endpoint_id: str
@@ -44,11 +46,15 @@ class _RunLine(msgspec.Struct, rename="camel", gc=False):
     model: str
     status: str
     http_status: int | None
-    attempts: int
     duration_ms: int | None
     settled_microusd: int
     uncertain_microusd: int
     evidence_status: str
+
+
+_LOGGED = attrgetter("id", *_RunLine.__struct_fields__[5:])
+_RUN_LABELS = attrgetter("operation", "status", "evidence_status")
+_bucket = functools.partial(bisect_left, DURATION_BOUNDS_MS)
 
 
 class CallMonitor:
@@ -61,42 +67,24 @@ class CallMonitor:
         self._ended.append(run)
 
     def catch_up(self) -> None:
-        """Count and log the runs that have ended. Many at once cost half as much as one by one."""
-        for run in self._ended:
-            self._note(run)
-        self._ended.clear()
-
-    def _note(self, run: Run) -> None:
-        counts, duration_ms = self.counts, run.duration_ms or 0
-        counts.runs[run.operation, run.status, run.evidence_status] += 1
-        for number, attempt in enumerate(run.attempts):
-            counts.attempts["retry" if number else "first", attempt.outcome] += 1
-        counts.durations[bisect_left(DURATION_BOUNDS_MS, duration_ms)] += 1
-        counts.duration_sum_ms += duration_ms
-        counts.settled_microusd += run.settled_microusd
-        counts.uncertain_microusd += run.uncertain_microusd
-        if usage := run.usage:
-            counts.input_tokens += usage.input_tokens + usage.tool_tokens
-            counts.output_tokens += usage.output_tokens + usage.thinking_tokens
+        """Count and log the runs that have ended. Many at once cost a third of one by one."""
+        runs, counts, self._ended = self._ended, self.counts, []
+        durations = [run.duration_ms or 0 for run in runs]
+        usages = [run.usage for run in runs if run.usage]
+        counts.runs.update(map(_RUN_LABELS, runs))
+        counts.attempts.update([("first", run.attempts[0].outcome) for run in runs])
+        counts.attempts.update([("retry", a.outcome) for run in runs for a in run.attempts[1:]])
+        counts.durations.update(map(_bucket, durations))
+        counts.duration_sum_ms += sum(durations)
+        counts.settled_microusd += sum([run.settled_microusd for run in runs])
+        counts.uncertain_microusd += sum([run.uncertain_microusd for run in runs])
+        counts.input_tokens += sum([each.input_tokens + each.tool_tokens for each in usages])
+        counts.output_tokens += sum([each.output_tokens + each.thinking_tokens for each in usages])
         if self._log is not None:
-            line = _RunLine(
-                datetime.fromtimestamp((run.started_at_ms + duration_ms) / 1000, UTC),
-                "info",
-                "run",
-                run.id,
-                run.organization_id,
-                run.endpoint_id,
-                run.operation,
-                run.model,
-                run.status,
-                run.http_status,
-                len(run.attempts),
-                run.duration_ms,
-                run.settled_microusd,
-                run.uncertain_microusd,
-                run.evidence_status,
+            now = datetime.now(UTC)
+            self._log.add(
+                *[_RunLine(now, "info", "run", len(run.attempts), *_LOGGED(run)) for run in runs]
             )
-            self._log.add(line)
 
     def call_refused(self, status: int, reason: str) -> None:
         self.counts.refusals[status, reason] += 1

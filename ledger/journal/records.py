@@ -42,12 +42,11 @@ def frame_size(data: bytes, start: int = 0) -> int | None:
 
 def read_frames(data: bytes, start: int = 0) -> tuple[list[Record], int]:
     """The whole, sound frames from `start` on, and the position after the last of them."""
-    records, view = [], memoryview(data)
-    while len(data) - start > HEADER.size:
+    records, view, size = [], memoryview(data), len(data)
+    while (begin := start + HEADER.size) < size:
         magic, length, checksum = HEADER.unpack_from(data, start)
-        end = start + HEADER.size + length
-        payload = view[start + HEADER.size : end]
-        if magic != MAGIC or not 0 < length == len(payload) or zlib.crc32(payload) != checksum:
+        payload = view[begin : (end := begin + length)]
+        if magic != MAGIC or not begin < end <= size or zlib.crc32(payload) != checksum:
             break
         records.append(_decode(payload))
         start = end

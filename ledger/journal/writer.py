@@ -66,7 +66,7 @@ class JournalWriter:
 
     @property
     def has_room_for_content(self) -> bool:
-        return self._content_room_bytes > 0
+        return self._room_bytes > self._no_content_bytes
 
     def open_run(self, record: Record) -> None:
         """Record a run's first attempt, and set aside room for its end."""
@@ -79,7 +79,7 @@ class JournalWriter:
     def close_run_with_content(self, record: Record) -> bool:
         """False if there is no room for the content; the run is then still open."""
         framed = frame(record)
-        if len(framed) > self._content_room_bytes:
+        if self._room_bytes - len(framed) < self._no_content_bytes:
             return False
         try:
             self._append(framed, promising=-1)
@@ -151,7 +151,6 @@ class JournalWriter:
         self._frames.append(framed)
         self._position += len(framed)
         self._room_bytes -= len(framed)
-        self._content_room_bytes -= len(framed)
 
     def _start_segment(self) -> bool:
         """False if the disk has no room for it. The promises made in this one still hold then."""
@@ -185,7 +184,8 @@ class JournalWriter:
         self.backlog_bytes = backlog_bytes(self._root)
         self._room_bytes = self._limit_bytes - self.backlog_bytes
         self._disk_free_bytes = shutil.disk_usage(self._root).free
-        self._content_room_bytes = min(
+        # The part of that room which is not for content.
+        self._no_content_bytes = self._room_bytes - min(
             int(self._limit_bytes * CONTENT_SHARE_OF_LIMIT) - self.backlog_bytes,
             self._disk_free_bytes - CONTENT_DISK_MARGIN_BYTES,
         )
