@@ -99,6 +99,8 @@ class Meter:
 
     def release(self, extra_tokens: int) -> None:
         self.running -= 1
+        if self._tokens.limit is None:
+            return
         if extra_tokens > 0:
             # Or the time that the call took would pay off a debt that starts only now.
             self._refill(self._requests.limit, self._tokens.limit)

@@ -9,7 +9,9 @@ from wire.errors import GoogleError, refuses_system_instruction
 
 MAX_REMEMBERED_REFUSERS = 10_000
 
-_takes_no_instruction = functools.lru_cache(1024)(re.compile(r"^gemma-[123]|-tts\b|embedding").search)
+_takes_no_instruction = functools.lru_cache(1024)(
+    re.compile(r"^gemma-[123]|-tts\b|embedding").search
+)
 
 
 def pin(gateway: Gateway, call: Call) -> None:

@@ -50,6 +50,8 @@ class Turns:
     async def next(self) -> Credential | None:
         """Wait for a credential. None if the wait would not fit, or the client has gone."""
         while not self._call.downstream.connection.closed:
+            if not self._cooldowns and not self._not_before:
+                return self._call.credentials[0]
             credential, wait_seconds = self.soonest()
             if wait_seconds >= self._call.seconds_left:
                 return None

@@ -53,9 +53,11 @@ class Purse:
         Raises CapReachedError, or UnavailableError when there is no slice and no database.
         """
         at_ms = after.at_ms if after else self._now_ms()
-        slices = after.slices if after else [self._slice(cap, at_ms) for cap in caps]
-        if any(each.free_microusd < microusd for each in slices):
-            await self._hold_in_turn(slices, microusd, wait_seconds)
+        slices = after.slices if after else self._slices_for(caps, at_ms)
+        for each in slices:
+            if each.free_microusd < microusd:
+                await self._hold_in_turn(slices, microusd, wait_seconds)
+                break
         else:
             for each in slices:
                 self._hold(each, microusd, at_ms)
@@ -112,13 +114,16 @@ class Purse:
         if share.free_microusd < share.low_water_microusd:
             self._lease_soon(share)
 
-    def _slice(self, cap: Cap, now_ms: int) -> Slice:
-        current = self._current.get(cap)
-        if current is None or day_of(now_ms) not in current.days:
-            current = self._current[cap] = Slice(cap, day_of(now_ms))
-            current.last_used_ms = now_ms
-            self._slices[current.id] = current
-        return current
+    def _slices_for(self, caps: Sequence[Cap], now_ms: int) -> list[Slice]:
+        found, day = [], day_of(now_ms)
+        for cap in caps:
+            current = self._current.get(cap)
+            if current is None or day not in current.days:
+                current = self._current[cap] = Slice(cap, day)
+                current.last_used_ms = now_ms
+                self._slices[current.id] = current
+            found.append(current)
+        return found
 
     def _lease_soon(self, share: Slice) -> None:
         if share.id not in self._leasing:

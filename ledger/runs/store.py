@@ -7,7 +7,7 @@ from sqlalchemy import Connection, delete, select
 
 from ledger.budgets.leases import charge_slices
 from ledger.database.rows import insert_many
-from ledger.runs.balances import account_of, post, totals_of
+from ledger.runs.balances import Account, account_of, post, totals_of
 from ledger.runs.entries import UNPRICED, Entry, append_entries, retract
 from ledger.runs.run import Run, decode_run
 from ledger.runs.tables import runs
@@ -18,8 +18,9 @@ def store_runs(tx: Connection, finished: Sequence[tuple[Run, bytes]]) -> None:
     rows, changes, entries = [], [], []
     charges: Counter[tuple[str, ...]] = Counter()
     for run, record in finished:
-        rows.append(row_of(run, record))
-        changes.append((account_of(run), totals_of(run)))
+        account = account_of(run)
+        rows.append(row_of(run, account, record))
+        changes.append((account, totals_of(run)))
         if run.slice_ids:
             charges[run.slice_ids] += run.settled_microusd + run.uncertain_microusd
         if run.cost_microusd is None:
@@ -30,8 +31,8 @@ def store_runs(tx: Connection, finished: Sequence[tuple[Run, bytes]]) -> None:
     charge_slices(tx, charges)
 
 
-def row_of(run: Run, record: bytes) -> tuple[object, ...]:
-    return run.id, *account_of(run), run.status, run.settled_microusd, record
+def row_of(run: Run, account: Account, record: bytes) -> tuple[object, ...]:
+    return run.id, *account, run.status, run.settled_microusd, record
 
 
 def make_way_for(tx: Connection, run: Run) -> bool:
