@@ -7,6 +7,8 @@ import msgspec
 
 from gateway.proxy.call import Call, Gateway
 from gateway.proxy.refusal import ClientGoneError, RefusalError, Reply, unavailable
+from learning.evidence.keys import EndpointKeys
+from learning.evidence.replies import is_reply_withdrawn
 from ledger.clock import now_ms
 from ledger.errors import UnavailableError
 from ledger.replies.store import KEPT_MS, Claim
@@ -34,6 +36,7 @@ async def claim(gateway: Gateway, call: Call) -> bool:
         run_id=new_run_id(call.caller.tenant.id, now_ms()),
         journal_id=gateway.journal.id,
         expires_at_ms=now_ms() + KEPT_MS,
+        session_key=_session_key(call),
     )
     try:
         standing = await _claim_or_wait(gateway, call, ours)
@@ -63,6 +66,14 @@ def _request_digest(call: Call, key: bytes) -> bytes:
     return digest.digest()
 
 
+def _session_key(call: Call) -> int:
+    session_id = call.downstream.headers.get(b"x-dharma-session-id")
+    if not session_id:
+        return 0
+    keys = EndpointKeys(call.caller.tenant.cipher, call.caller.endpoint.id)
+    return keys.session_key(session_id.decode(errors="replace"))
+
+
 async def _claim_or_wait(gateway: Gateway, call: Call, ours: Claim) -> Claim:
     standing, pause_seconds = None, _FIRST_POLL_SECONDS
     while True:
@@ -76,7 +87,7 @@ async def _claim_or_wait(gateway: Gateway, call: Call, ours: Claim) -> Claim:
             message = "This Idempotency-Key was used for a different request."
             raise RefusalError(409, "IDEMPOTENCY_KEY_REUSED", message, status="ALREADY_EXISTS")
         if standing.sealed is not None:
-            return standing
+            return await _unless_withdrawn(gateway, call, standing)
         if call.downstream.connection.closed:
             raise ClientGoneError
         if call.seconds_left < pause_seconds:
@@ -85,6 +96,12 @@ async def _claim_or_wait(gateway: Gateway, call: Call, ours: Claim) -> Claim:
         await asyncio.sleep(pause_seconds)
         pause_seconds = min(pause_seconds * 1.5, _LAST_POLL_SECONDS)
         standing = await gateway.claims.read(ours.endpoint_id, ours.key_digest)
+
+
+async def _unless_withdrawn(gateway: Gateway, call: Call, ended: Claim) -> Claim:
+    owner = call.caller.tenant.id
+    withdrawn = await gateway.claims.ask(lambda tx: is_reply_withdrawn(tx, owner, ended))
+    return msgspec.structs.replace(ended, sealed=b"") if withdrawn else ended
 
 
 def _stored_reply(call: Call, stored: Claim) -> Reply:
@@ -96,8 +113,9 @@ def _stored_reply(call: Call, stored: Claim) -> Reply:
         reply = RefusalError(
             500,
             "REPLY_NOT_KEPT",
-            "The first call with this Idempotency-Key was interrupted, or its reply was too large "
-            "to keep. It may have been charged: see its receipt before you use a new key.",
+            "The first call with this Idempotency-Key was interrupted, or its reply was withdrawn "
+            "or too large to keep. It may have been charged: see its receipt before you use a "
+            "new key.",
         ).reply
         billing = b"provider_billed" if call.funding == "byok" else b"requires_reconciliation"
         reply.headers += [

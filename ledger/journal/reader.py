@@ -12,14 +12,14 @@ from ledger.journal.registry import Cursor
 
 logger = logging.getLogger(__name__)
 
-# About 1,000 ordinary runs with their evidence: a transaction of some tens of milliseconds.
-BATCH_BYTES = 4 * 1024 * 1024
+# About 2,500 ordinary runs with their evidence: a transaction of under a tenth of a second.
+BATCH_BYTES = 8 * 1024 * 1024
 
 
 class Batch(msgspec.Struct, frozen=True):
     records: list[Record]
     end: Cursor
-    # Whether another record follows it.
+    # Whether it stopped for its size. Records that merely arrived meanwhile can wait for company.
     full: bool = False
 
 
@@ -34,8 +34,9 @@ def read_batch(folder: Path, start: Cursor, *, writer_alive: bool) -> Batch:
         records, length = _read_at(segment, position)
         if records:
             segment.seek(position + length)
-            more = frame_size(segment.read(HEADER.size)) is not None
-            return Batch(records, Cursor(number, position + length), more)
+            next_size = frame_size(segment.read(HEADER.size))
+            full = next_size is not None and length + next_size > BATCH_BYTES
+            return Batch(records, Cursor(number, position + length), full)
         # What is not a frame in a segment still being written is a frame not yet finished.
         if writer_alive and len(numbers) == 1:
             return Batch([], start)

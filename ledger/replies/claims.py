@@ -45,8 +45,10 @@ class Claims:
             raise
 
     async def read(self, endpoint_id: str, key_digest: bytes) -> Claim | None:
-        asking = self._start(lambda: self._database.read(read_claim, endpoint_id, key_digest))
-        return await self._answer_to(asking)
+        return await self.ask(lambda tx: read_claim(tx, endpoint_id, key_digest))
+
+    async def ask(self, question: Callable[[Connection], T]) -> T:
+        return await self._answer_to(self._start(lambda: self._database.read(question)))
 
     async def release(self, run_id: str) -> None:
         """Free the key of a call that never left: now if the database answers, or else later."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import msgspec
-from sqlalchemy import Connection, bindparam, delete, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, select, update
 
 from ledger.clock import DAY_MS
 from ledger.database.rows import fetch_one, upsert
@@ -12,7 +12,7 @@ from ledger.replies.tables import has_reply, replies
 from ledger.runs.tables import runs
 
 KEPT_MS = DAY_MS
-_EXPIRY_BATCH = 500
+_BATCH = 500
 
 
 class Claim(msgspec.Struct, frozen=True):
@@ -23,6 +23,7 @@ class Claim(msgspec.Struct, frozen=True):
     journal_id: str | None
     expires_at_ms: int
     sealed: bytes | None = None
+    session_key: int = 0
 
 
 def make_claim(tx: Connection, claim: Claim, now_ms: int) -> Claim | None:
@@ -65,23 +66,27 @@ def abandon_claims(tx: Connection, journal_id: str, *, all_runs_known: bool) -> 
     tx.execute(update(replies).where(waiting).values(sealed=b"", journal_id=None))
 
 
-def erase_replies(
-    tx: Connection, endpoint_id: str, *, run_ids: Sequence[str] = (), before_run_id: str = ""
-) -> int:
-    """Erase the named runs' replies, or a batch of the earlier runs', and say how many.
+def find_session_keys(tx: Connection, run_ids: Sequence[str]) -> dict[str, int]:
+    """By run, for those whose claims stand."""
+    query = select(replies.c.run_id, replies.c.session_key)
+    found: dict[str, int] = {}
+    for start in range(0, len(run_ids), _BATCH):
+        some = replies.c.run_id.in_(run_ids[start : start + _BATCH])
+        found |= {row.run_id: row.session_key for row in tx.execute(query.where(some))}
+    return found
+
+
+def erase_replies(tx: Connection, endpoint_id: str, which: ColumnElement[bool], most: int) -> int:
+    """Erase some of an endpoint's replies, and say how many.
 
     The claims stay, so a repeat is told that its reply was not kept, and is not charged again.
     """
-    kept = select(replies.c.run_id).where(replies.c.endpoint_id == endpoint_id, has_reply)
-    if before_run_id:
-        kept = kept.where(replies.c.run_id < before_run_id).limit(_EXPIRY_BATCH)
-    else:
-        kept = kept.where(replies.c.run_id.in_(run_ids))
-    erasing = update(replies).where(replies.c.run_id.in_(kept.correlate(None)))
+    kept = select(replies.c.run_id).where(replies.c.endpoint_id == endpoint_id, has_reply, which)
+    erasing = update(replies).where(replies.c.run_id.in_(kept.limit(most).correlate(None)))
     return tx.execute(erasing.values(sealed=b"")).rowcount
 
 
 def expire_replies(tx: Connection, now_ms: int) -> int:
     """Delete one batch of expired replies, and say how many there were."""
-    batch = select(replies.c.run_id).where(replies.c.expires_at_ms <= now_ms).limit(_EXPIRY_BATCH)
+    batch = select(replies.c.run_id).where(replies.c.expires_at_ms <= now_ms).limit(_BATCH)
     return tx.execute(delete(replies).where(replies.c.run_id.in_(batch))).rowcount

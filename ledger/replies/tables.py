@@ -24,6 +24,8 @@ replies = Table(
     Column("expires_at_ms", BigInteger, nullable=False, index=True),
     # Null while the call is under way, and empty if it ended with no reply to keep.
     Column("sealed", LargeBinary),
+    # A keyed hash of the call's session id, or 0.
+    Column("session_key", BigInteger, nullable=False, index=True),
     PrimaryKeyConstraint("endpoint_id", "key_digest"),
 )
 

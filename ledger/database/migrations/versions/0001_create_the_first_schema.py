@@ -359,6 +359,7 @@ def upgrade() -> None:
         sa.Column("journal_id", sa.String(), nullable=True),
         sa.Column("expires_at_ms", sa.BigInteger(), nullable=False),
         sa.Column("sealed", sa.LargeBinary(), nullable=True),
+        sa.Column("session_key", sa.BigInteger(), nullable=False),
         sa.PrimaryKeyConstraint("endpoint_id", "key_digest", name=op.f("pk_replies")),
         sa.UniqueConstraint("run_id", name=op.f("uq_replies_run_id")),
     )
@@ -372,6 +373,7 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_replies_expires_at_ms"), "replies", ["expires_at_ms"], unique=False)
     op.create_index(op.f("ix_replies_journal_id"), "replies", ["journal_id"], unique=False)
+    op.create_index(op.f("ix_replies_session_key"), "replies", ["session_key"], unique=False)
     op.create_table(
         "runs",
         sa.Column("id", sa.String(), nullable=False),
