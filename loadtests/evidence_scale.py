@@ -14,7 +14,8 @@ from gateway.installation import local_operator, open_installation, set_up
 from gateway.keyring import generate_signing_key
 from gateway.settings import Settings
 from learning.evidence.exchange import Exchange, Terms, encode_terms, seal_exchange
-from learning.evidence.intake import Submission, admit_evidence
+from learning.evidence.intake import Submission, admit_prepared, prepare_submission
+from learning.evidence.keys import EndpointKeys
 from learning.evidence.sink import RunSink
 from learning.evidence.windows import get_window, list_windows
 from learning.policies.enrolment import enable_learning
@@ -72,7 +73,9 @@ class Bench:
             model="gemini",
             completed_at_ms=now_ms(),
         )
-        await self.database.write(admit_evidence, self.keys, self.policy, item)
+        keys = EndpointKeys(self.cipher, self.policy.endpoint_id)
+        prepared = prepare_submission(keys, self.policy, item)
+        await self.database.write(admit_prepared, self.policy, prepared)
 
     async def measure(self):
         read, policy = self.database.read, self.policy

@@ -9,7 +9,8 @@ from wire.skill import SignedSkill
 
 # `$` would let a final line break through in Python, and JSON Schema has no `\Z`.
 RequestId = Annotated[str, Meta(pattern=r"^[!-~]+$(?!\n)", max_length=200)]
-SessionId = Annotated[str, Meta(min_length=1, max_length=200)]
+# With a NUL in it, it could not be named in a withdrawal.
+SessionId = Annotated[str, Meta(pattern=r"^[^\x00]+$", max_length=200)]
 Identifier = Annotated[str, Meta(min_length=1, max_length=200)]
 Hash = Annotated[str, Meta(pattern=r"^sha256:[0-9a-f]{64}$", max_length=71)]
 Instant = Annotated[int, Meta(ge=0, le=2**53)]

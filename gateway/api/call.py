@@ -84,7 +84,9 @@ class Call(Request[Actor, None, State]):
 
     async def json(self) -> Any:
         """Litestar's own decoding would take "5" for 5, and quote values in its errors."""
-        return decode_body(await self.body(), declared_type(self.route_handler, "data"))
+        handler = self.route_handler
+        kind, is_content = declared_type(handler, "data"), bool(handler.opt.get("takes_content"))
+        return decode_body(await self.body(), kind, is_content=is_content)
 
     async def body(self) -> bytes:
         # Litestar takes an empty body for a missing argument, and never decodes it.

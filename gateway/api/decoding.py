@@ -21,7 +21,8 @@ _QUOTING = re.compile(
 )
 
 
-def decode_body(body: bytes, kind: type[T]) -> T:
+def decode_body(body: bytes, kind: type[T], *, is_content: bool = False) -> T:
+    """Content is stored only encrypted, so it may have any character."""
     try:
         document = msgspec.json.decode(body.decode("utf-8-sig"))
     except UnicodeDecodeError:
@@ -30,6 +31,8 @@ def decode_body(body: bytes, kind: type[T]) -> T:
         raise InvalidError(f"The body is not valid JSON: {error}.", code="invalid_json") from None
     except RecursionError:
         raise _too_deep() from None
+    if not is_content:
+        _check_storable(document, ())
     return _convert(document, kind, "body", strict=True)
 
 
@@ -45,6 +48,7 @@ def decode_query(pairs: Sequence[tuple[str, str]], kind: type[T]) -> T:
             raise InvalidError(f"The query gives `{_shown(name)}` more than once.")
         else:
             fields[name] = value
+    _check_storable(fields, ())
     query = _convert(fields, kind, "query", strict=False)
     for field in declared:
         # msgspec reads the text "null" as None, which would silently drop a filter.
@@ -59,7 +63,6 @@ def without_bom(text: str) -> str:
 
 
 def _convert(document: object, kind: type[T], source: str, *, strict: bool) -> T:
-    _check_storable(document, ())
     try:
         return msgspec.convert(document, kind, strict=strict)
     except msgspec.ValidationError as error:

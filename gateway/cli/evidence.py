@@ -19,11 +19,11 @@ from learning.evidence.progress import read_progress
 from learning.evidence.upkeep import erase_withdrawn
 from learning.evidence.windows import list_windows
 from learning.evidence.withdrawals import Target, Withdrawal, get_withdrawal
-from learning.policies.policy import Policy, find_enrolled_policy
+from learning.policies.enrolment import get_policy
+from learning.policies.policy import Policy
 from ledger.accounts.actors import Actor
 from ledger.clock import now_ms
 from ledger.database.rows import View
-from ledger.errors import NotFoundError
 
 # How long a reader may keep us from emptying the write-ahead log.
 SCRUB_PATIENCE_SECONDS = 10
@@ -140,9 +140,8 @@ async def _see_through(session: Session, owner: str, withdrawal: Withdrawal) -> 
 
 
 def _choose_policy(tx: Connection, actor: Actor, org: str | None, endpoint: str | None) -> Policy:
-    if policy := find_enrolled_policy(tx, choose_endpoint(tx, actor, org, endpoint).id):
-        return policy
-    raise NotFoundError("The endpoint is not enrolled. Run `dharma-gateway learning enable`.")
+    chosen = choose_endpoint(tx, actor, org, endpoint)
+    return get_policy(tx, actor, chosen.organization_id, chosen.id)
 
 
 def _counts(by_name: Mapping[str, int]) -> str:

@@ -49,6 +49,10 @@ def prepare(
     facts.not_replayable = facts.not_replayable or contents.not_replayable
     facts.group = turn_keys[-1]
     facts.conversation = session_key or conversation_key(turn_keys, contents.roles)
+    media = _sized(contents.media, attachments) if contents.media else ()
+    if attachments and contents.not_replayable == "unreadable":
+        # Their types are unknown, so only a consent to any type covers them.
+        media = [("", each.decoded_bytes) for each in attachments]
     return Arrival(
         member_id,
         started_at_ms,
@@ -57,7 +61,7 @@ def prepare(
         session_key,
         earlier_groups(turn_keys, contents.roles) if len(turn_keys) > 1 else (),
         attachments,
-        _sized(contents.media, attachments) if contents.media else (),
+        media,
     )
 
 

@@ -1,21 +1,18 @@
 """Taking in a native capture: its chunks, and then the seal that verifies and admits it."""
 
 import asyncio
-import codecs
-import json
 
 import msgspec
 from sqlalchemy import Connection, update
 
-from learning.evidence.chunks import erase_uploads, hold_chunk, join_chunks, read_chunks
-from learning.evidence.exchange import Exchange
-from learning.evidence.intake import Prepared, Submission, admit_prepared, prepare_submission
-from learning.evidence.keys import EndpointKeys, load_endpoint_keys
+from learning.evidence.chunks import erase_uploads, hold_chunk, read_chunks
+from learning.evidence.intake import Prepared, admit_prepared
+from learning.evidence.keys import load_endpoint_keys
 from learning.evidence.members import MissingEvidenceError
-from learning.evidence.reports import CLOCK_SKEW_MS, check_no_credentials, check_outcome
 from learning.evidence.stores import Store, lock_store, read_store, save_stores
 from learning.evidence.tables import uploads
 from learning.evidence.tombstones import Tombstones
+from learning.evidence.verification import Unsealed, verify_capture
 from learning.policies.access import open_policy, require_intake
 from learning.policies.mutations import Mutation, apply_once
 from learning.policies.policy import Policy
@@ -27,21 +24,17 @@ from ledger.accounts.vault import MasterKeys
 from ledger.clock import now_ms
 from ledger.database.engine import Database
 from ledger.errors import ConflictError, InvalidError, NotFoundError, TooLargeError
-from wire.adoption import CompositionError, instructions_of, verify
 from wire.capture import (
     MAX_CAPTURE_BYTES,
     MAX_CHUNK_BYTES,
     MAX_CHUNKS,
     PASSING_CONFLICTS,
     ChunkPacket,
-    NativeCapture,
     Packet,
     SealPacket,
-    hash_bytes,
 )
 from wire.outcome import EvidenceReceipt
-from wire.request import BodyError, read_body
-from wire.skill import Skill, SkillError, TrustedKeys
+from wire.skill import SkillError, TrustedKeys
 
 
 class Envelope(msgspec.Struct, frozen=True):
@@ -51,16 +44,6 @@ class Envelope(msgspec.Struct, frozen=True):
     organization_id: str
     policy_id: str
     mutation: Mutation
-
-
-class _Unsealed(msgspec.Struct, frozen=True):
-    """All that verifying a capture needs from the database."""
-
-    policy: Policy
-    pin: StoredPin
-    skill: Skill | None
-    keys: EndpointKeys
-    chunks: list[bytes]
 
 
 def take_chunk(
@@ -93,7 +76,7 @@ async def seal_capture(
     """The heavy steps run in a thread, between a read and a write, so that serving goes on."""
     unsealed = await database.read(_read_upload, envelope, keys, trusted, packet)
     try:
-        prepared = await asyncio.to_thread(_prepare, unsealed, packet) if unsealed else None
+        prepared = await asyncio.to_thread(verify_capture, unsealed, packet) if unsealed else None
         return await database.write(_seal, envelope, packet, prepared)
     except (InvalidError, ConflictError, TooLargeError) as refusal:
         # What can never be sealed is not kept, and does not use up the allowance for a day.
@@ -138,7 +121,7 @@ def _require_open(tx: Connection, store: Store, policy: Policy, pin: StoredPin) 
 
 def _read_upload(
     tx: Connection, envelope: Envelope, keys: MasterKeys, trusted: TrustedKeys, packet: SealPacket
-) -> _Unsealed | None:
+) -> Unsealed | None:
     """None if it is sealed already."""
     policy, pin = _open_pin(tx, envelope, packet)
     if _is_sealed(pin, packet):
@@ -153,77 +136,7 @@ def _read_upload(
         message = f"The pin's skill cannot be verified: {error}."
         raise ConflictError(message, code="pin_unverified") from None
     endpoint_keys = load_endpoint_keys(tx, keys, policy.organization_id, policy.endpoint_id)
-    return _Unsealed(policy, pin, skill, endpoint_keys, read_chunks(tx, store, packet))
-
-
-def _prepare(unsealed: _Unsealed, packet: SealPacket) -> Prepared:
-    capture, skill = _decode(unsealed, packet), unsealed.skill
-    _check_against_pin(capture, packet, unsealed)
-    result, span = capture.provider_result, capture.instruction_span
-    check_outcome(capture.status, result, capture.completed_at_ms)
-    try:
-        sent = read_body(capture.native_request.encode())
-        original = verify(sent, capture.original_instructions, span, skill.text if skill else None)
-        check_no_credentials(json.loads(original.text))
-    except CompositionError as error:
-        message = f"The request is not composed as its pin requires: {error}."
-        raise ConflictError(message, code="composition_mismatch") from None
-    except BodyError as error:
-        raise InvalidError(f"`nativeRequest` is not a request. {error}") from None
-    details = {
-        "pinId": capture.pin_id,
-        "policyRevision": capture.policy_revision,
-        "captureHash": packet.capture_hash,
-        "startedAtMs": capture.started_at_ms,
-        "sentInstructions": instructions_of(sent),
-    }
-    exchange = Exchange(
-        request=original.data,
-        span=span,
-        session_id=capture.session_id,
-        http_status=result.http_status or 0,
-        framing=result.framing,
-        reply=result.body.encode(),
-        details=msgspec.json.encode(details),
-    )
-    item = Submission(
-        logical_id=capture.logical_request_id,
-        source="native",
-        exchange=exchange,
-        status=capture.status,
-        model=capture.model,
-        skill_hash=skill.hash if skill and span else None,
-        started_at_ms=capture.started_at_ms,
-        completed_at_ms=capture.completed_at_ms,
-    )
-    return prepare_submission(unsealed.keys, unsealed.policy, item)
-
-
-def _decode(unsealed: _Unsealed, packet: SealPacket) -> NativeCapture:
-    data = join_chunks(unsealed.keys, packet.pin_id, unsealed.chunks)
-    if (len(data), hash_bytes(data)) != (packet.capture_bytes, packet.capture_hash):
-        raise ConflictError(
-            "The chunks do not have the size and hash that the seal gives.", code="hash_mismatch"
-        )
-    try:
-        return msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=NativeCapture)
-    except ValueError as error:
-        raise InvalidError(f"The capture is not valid: {error}.") from None
-
-
-def _check_against_pin(capture: NativeCapture, packet: SealPacket, unsealed: _Unsealed) -> None:
-    pin, session_id = unsealed.pin, capture.session_id
-    session_key = unsealed.keys.session_key(session_id) if session_id else 0
-    if capture.scope() != packet.scope() or session_key != pin.session_key:
-        raise ConflictError("The capture's ids or session are not its pin's.", code="pin_mismatch")
-    if capture.started_at_ms < pin.pinned_at_ms - CLOCK_SKEW_MS:
-        raise ConflictError(
-            "The request began before its pin, and cannot be pinned afterwards. Report it as an "
-            "observation, or check the sender's clock.",
-            code="pin_too_late",
-        )
-    if capture.completed_at_ms < capture.started_at_ms:
-        raise InvalidError("`completedAtMs` is before `startedAtMs`.")
+    return Unsealed(policy, pin, skill, endpoint_keys, read_chunks(tx, store, packet))
 
 
 def _seal(
@@ -248,7 +161,7 @@ def _admit(
     if skill_hash and pin.skill_revision and arrival.facts.status == "completed":
         record_adoptions(tx, {(policy.endpoint_id, pin.skill_revision): arrival.id})
     _require_open(tx, lock_store(tx, policy.endpoint_id), policy, pin)
-    member_id = admit_prepared(tx, policy, prepared).id
+    member_id = admit_prepared(tx, policy, prepared)
     sealing = update(pins).filter_by(id=pin.id)
     tx.execute(
         sealing.values(

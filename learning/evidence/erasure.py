@@ -12,6 +12,7 @@ from learning.evidence.stores import Store, count
 from learning.evidence.tables import evidence, feedback
 from learning.evidence.windows import note_erasures
 from ledger.replies.store import erase_replies
+from ledger.replies.tables import replies
 
 # One transaction erases no more than this, or else a single request.
 BATCH_MEMBERS = 1_000
@@ -50,7 +51,8 @@ def erase_members(
     else:
         erase_feedback(tx, store, feedback.c.run_id.in_(member_ids))
     gone = set(member_ids)
-    store.batch.member_ids = [each for each in store.batch.member_ids if each not in gone]
+    for batch in store.batches.values():
+        batch.member_ids = [each for each in batch.member_ids if each not in gone]
     count(store.erased, reason, len(rows))
     return len(rows)
 
@@ -59,7 +61,7 @@ def forget_runs(tx: Connection, store: Store, run_ids: Sequence[str]) -> None:
     """Erase what is kept of withdrawn runs beside their evidence."""
     for start in range(0, len(run_ids), BATCH_MEMBERS):
         some = run_ids[start : start + BATCH_MEMBERS]
-        erase_replies(tx, store.endpoint_id, run_ids=some)
+        erase_replies(tx, store.endpoint_id, replies.c.run_id.in_(some), BATCH_MEMBERS)
         erase_feedback(tx, store, feedback.c.run_id.in_(some))
 
 

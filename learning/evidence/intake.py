@@ -8,16 +8,15 @@ from sqlalchemy import Connection, insert, select
 from learning.evidence.arrivals import Arrival, prepare
 from learning.evidence.exchange import MAX_EXCHANGE_BYTES, Exchange, Terms, encode_exchange
 from learning.evidence.filing import Filing
-from learning.evidence.keys import EndpointKeys, load_endpoint_keys
-from learning.evidence.members import Facts, Member, MissingEvidenceError, read_members
+from learning.evidence.keys import EndpointKeys
+from learning.evidence.members import Facts, MissingEvidenceError
 from learning.evidence.stores import Store, lock_store, save_stores
 from learning.evidence.tables import logical_ids
 from learning.evidence.tombstones import GATEWAY_PREFIX, Tombstones
 from learning.policies.access import require_intake
 from learning.policies.consents import Consent
-from learning.policies.policy import Policy
-from ledger.accounts.vault import MasterKeys
-from ledger.clock import now_ms
+from learning.policies.policy import Policy, consent_id_at
+from ledger.clock import DAY_MS, now_ms
 from ledger.errors import ConflictError, InvalidError, TooLargeError
 from ledger.runs.ids import new_run_id
 
@@ -50,11 +49,6 @@ class Prepared(msgspec.Struct, frozen=True):
     calibration: bool
 
 
-def admit_evidence(tx: Connection, keys: MasterKeys, policy: Policy, item: Submission) -> Member:
-    endpoint_keys = load_endpoint_keys(tx, keys, policy.organization_id, policy.endpoint_id)
-    return admit_prepared(tx, policy, prepare_submission(endpoint_keys, policy, item))
-
-
 def prepare_submission(keys: EndpointKeys, policy: Policy, item: Submission) -> Prepared:
     """The heavy half, which needs no transaction. A serving process runs it in a thread."""
     _check(item)
@@ -69,8 +63,8 @@ def prepare_submission(keys: EndpointKeys, policy: Policy, item: Submission) -> 
     return Prepared(keys, item.logical_id, digest, arrival, item.calibration)
 
 
-def admit_prepared(tx: Connection, policy: Policy, item: Prepared) -> Member:
-    """Store one logical request. A redelivery gets the first member, even from a paused policy."""
+def admit_prepared(tx: Connection, policy: Policy, item: Prepared) -> str:
+    """Store one logical request, and give its member id. A redelivery gets the first one's."""
     endpoint_keys, arrival, digest = item.keys, item.arrival, item.digest
     # The policy may have changed since the request was prepared.
     arrival.facts.terms = _terms(policy)
@@ -85,7 +79,7 @@ def admit_prepared(tx: Connection, policy: Policy, item: Prepared) -> Member:
         filing.save()
         tx.execute(insert(logical_ids).values((store.id, item.logical_id, member_id, digest)))
         save_stores(tx, [store])
-    return read_members(tx, store, [member_id], now_ms())[0]
+    return member_id
 
 
 def check_logical_id(logical_id: str) -> None:
@@ -130,9 +124,17 @@ def _first_delivery(tx: Connection, store: Store, logical_id: str, digest: bytes
 def _consent_for(tx: Connection, store: Store, policy: Policy, arrival: Arrival) -> Consent:
     consent = require_intake(tx, policy)
     subject = (arrival.id, arrival.facts.logical_id, arrival.session_key)
-    tombstones = Tombstones(tx, store, (), lambda: [subject])
-    if arrival.started_at_ms <= store.withdrawn_at_ms or tombstones.cover(None, *subject):
+    # An outbox can outlast a consent, and the next one does not bring back what it withdrew.
+    made_under = consent_id_at(tx, policy, arrival.started_at_ms)
+    tombstones = Tombstones(tx, store, [made_under], lambda: [subject])
+    if arrival.started_at_ms <= store.withdrawn_at_ms or tombstones.cover(made_under, *subject):
         raise MissingEvidenceError("withdrawn")
+    if arrival.facts.completed_at_ms + consent.retention_days * DAY_MS <= now_ms():
+        raise ConflictError(
+            f"The request is older than the consent's {consent.retention_days} days of retention. "
+            "`completedAtMs` counts milliseconds.",
+            code="evidence_expired",
+        )
     for mime_type, size_bytes in arrival.media:
         consent.require_covers(mime_type, size_bytes)
     return consent

@@ -1,12 +1,11 @@
 """A stored request, and the one way to its content."""
 
 from collections.abc import Sequence
-from hashlib import sha256
 from typing import Any, Literal
 
 import msgspec
 from cryptography.exceptions import InvalidTag
-from sqlalchemy import ColumnElement, Connection, Row, select
+from sqlalchemy import Connection, Row, select
 
 from learning.evidence.attachments import put_back
 from learning.evidence.contents import NotReplayable
@@ -21,6 +20,7 @@ from ledger.accounts.vault import MasterKeys
 from ledger.database.rows import View
 from ledger.errors import ConflictError, NotFoundError
 from ledger.runs.run import RunStatus
+from wire.capture import hash_bytes
 
 Source = Literal["gateway", "observed", "native"]
 Limitation = Literal["withdrawn", "expired", "evicted", "damaged"]
@@ -119,21 +119,10 @@ def read_members(
     return describe(tx, store, find_rows(tx, store, member_ids), now_ms)
 
 
-def read_held_out(
-    tx: Connection, store: Store, after_sequence: int, scanned: int, now_ms: int
-) -> list[Member]:
-    """Those of the next `scanned` requests that could go into a validation cohort today."""
-    first = store.first_position + after_sequence
-    rows = _rows(
-        tx, evidence.c.position.between(first, first + scanned - 1), evidence.c.lane == "held_out"
-    )
-    found = describe(tx, store, rows, now_ms)
-    return [m for m in found if m.lane == "held_out" and not (m.limitation or m.not_replayable)]
-
-
 def find_rows(tx: Connection, store: Store, member_ids: Sequence[str]) -> list[EvidenceRow]:
     # The store is compared here: in the query, a planner may walk its index instead of the ids'.
-    return [row for row in _rows(tx, evidence.c.id.in_(member_ids)) if row.store_id == store.id]
+    query = select(evidence).where(evidence.c.id.in_(member_ids)).order_by(evidence.c.position)
+    return [row for row in tx.execute(query) if row.store_id == store.id]
 
 
 def describe(
@@ -173,13 +162,9 @@ def describe(
             model=facts.model,
             skill_hash=facts.skill_hash,
             completed_at_ms=facts.completed_at_ms,
-            source_hash=f"sha256:{sha256(facts.tag).hexdigest()}",
+            source_hash=hash_bytes(facts.tag),
             not_replayable=facts.not_replayable,
             limitation=limitation(row, facts),
         )
         for row, facts in found
     ]
-
-
-def _rows(tx: Connection, *conditions: ColumnElement[bool]) -> Sequence[EvidenceRow]:
-    return tx.execute(select(evidence).where(*conditions).order_by(evidence.c.position)).all()

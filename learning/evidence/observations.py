@@ -44,7 +44,7 @@ async def observe(
         return EvidenceReceipt(
             logical_request_id=observation.logical_request_id,
             sealed=True,
-            member_id=admit_prepared(tx, policy, prepared).id,
+            member_id=admit_prepared(tx, policy, prepared),
             capture_hash=None,
             verified_skill_hash=None,
         )

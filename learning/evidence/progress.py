@@ -36,9 +36,11 @@ class Progress(View, frozen=True):
 
 def read_progress(tx: Connection, policy: Policy) -> Progress:
     store = read_store(tx, policy.organization_id, policy.endpoint_id)
-    is_current = (store.batch.policy_id, store.batch.policy_version) == (policy.id, policy.version)
+    batch = store.batches.get(policy.id)
     return Progress(
-        partial_batch=len(store.batch.member_ids) if is_current else 0,
+        partial_batch=len(batch.member_ids)
+        if batch and batch.policy_version == policy.version
+        else 0,
         batch_size=WINDOW_SIZE,
         windows=store.windows.get(policy.id, 0),
         requests=store.members,

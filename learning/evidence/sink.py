@@ -20,6 +20,7 @@ from learning.policies.consents import Consent
 from learning.skills.revisions import record_adoptions
 from ledger.accounts.vault import MasterKeys
 from ledger.journal.records import Record
+from ledger.replies.store import find_session_keys
 from ledger.runs.run import Run
 from wire.routes import GENERATIONS
 
@@ -102,8 +103,11 @@ def _screen(
 ) -> tuple[dict[str, Consent], list[Arrival]]:
     """The arrivals that may be kept, and their consents. What goes with the rest is erased."""
 
+    replied_ids = [run.id for run in delivery.replied]
+    sessions = find_session_keys(tx, replied_ids) if store.has_withdrawals else {}
+
     def subjects() -> list[Subject]:
-        runs: list[Subject] = [(run.id, None, 0) for run in delivery.replied]
+        runs: list[Subject] = [(each, None, sessions.get(each, 0)) for each in replied_ids]
         return runs + [(each.id, None, each.session_key) for each in delivery.arrivals]
 
     consent_ids = {each.facts.terms.consent_id for each in delivery.arrivals}
@@ -112,7 +116,8 @@ def _screen(
     withdrawn = [
         run.id
         for run in delivery.replied
-        if run.started_at_ms <= withdrawn_at_ms or tombstones.cover(None, run.id, None, 0)
+        if run.started_at_ms <= withdrawn_at_ms
+        or tombstones.cover(None, run.id, None, sessions.get(run.id, 0))
     ]
     for arrival in delivery.arrivals:
         consent_id = arrival.facts.terms.consent_id

@@ -1,4 +1,4 @@
-"""An endpoint's store: its lock, its counters and the batch that it is filling."""
+"""An endpoint's store: its lock, its counters and the batches that it is filling."""
 
 from collections.abc import Collection, Iterable
 
@@ -16,8 +16,7 @@ RANGE_BITS = 40
 class Batch(msgspec.Struct, array_like=True):
     """The learning-lane requests that are waiting to become a window."""
 
-    policy_id: str = ""
-    policy_version: int = 0
+    policy_version: int
     first_position: int = 0
     member_ids: list[str] = []
 
@@ -31,8 +30,8 @@ class Store(msgspec.Struct, array_like=True):
     members: int = 0
     written_bytes: int = 0
     kept_bytes: int = 0
-    batch: Batch = msgspec.field(default_factory=Batch)
-    # By policy.
+    # These two are by policy.
+    batches: dict[str, Batch] = {}
     windows: dict[str, int] = {}
     lanes: dict[str, int] = {}
     repeated_groups: int = 0

@@ -1,7 +1,7 @@
 """The evidence store's background work. Each step says whether there is more to do at once."""
 
 from learning.evidence.retention import find_overdue, trim_store
-from learning.evidence.withdrawals import (
+from learning.evidence.sweep import (
     carry_on,
     find_erasing_work,
     find_unscrubbed,

@@ -10,11 +10,12 @@ from learning.evidence.exchange import Terms
 from learning.evidence.members import Member, read_members
 from learning.evidence.stores import Batch, Store, count, read_store
 from learning.evidence.tables import windows
+from learning.paging import ForeignCursorError, check_page_size
 from learning.policies.access import open_policy
 from ledger.accounts.actors import Actor
 from ledger.clock import now_ms
 from ledger.database.rows import View, new_id
-from ledger.errors import InvalidError, NotFoundError
+from ledger.errors import NotFoundError
 from wire.skill import hash_text
 
 WINDOW_SIZE = 100
@@ -57,21 +58,21 @@ def join_batch(
     store: Store, terms: Terms, member_id: str, position: int, frozen: list[tuple[object, ...]]
 ) -> int:
     """Say which batch the member joins. If it is the last, the window's row goes into `frozen`."""
-    batch = store.batch
-    if batch.policy_version != terms.policy_version or batch.policy_id != terms.policy_id:
+    batch = store.batches.get(terms.policy_id)
+    if batch is None or batch.policy_version != terms.policy_version:
         # A journal can deliver a request after its version has been replaced.
-        if batch.policy_id == terms.policy_id and terms.policy_version < batch.policy_version:
+        if batch and terms.policy_version < batch.policy_version:
             return 0
-        batch = store.batch = Batch(terms.policy_id, terms.policy_version)
+        batch = store.batches[terms.policy_id] = Batch(terms.policy_version)
     if not batch.member_ids:
         batch.first_position = position
     batch.member_ids.append(member_id)
     if len(batch.member_ids) == WINDOW_SIZE:
-        count(store.windows, batch.policy_id)
+        count(store.windows, terms.policy_id)
         frozen.append(
             (
-                *(batch.first_position, new_id(), batch.policy_id, batch.policy_version),
-                *(store.windows[batch.policy_id], "queued"),
+                *(batch.first_position, new_id(), terms.policy_id, batch.policy_version),
+                *(store.windows[terms.policy_id], "queued"),
                 *(msgspec.msgpack.encode(batch.member_ids), 0, now_ms()),
             )
         )
@@ -98,12 +99,12 @@ def list_windows(
 ) -> WindowPage:
     """Newest first."""
     open_policy(tx, actor, organization_id, policy_id, "evals:read")
-    _check_page_size(limit)
+    check_page_size(limit, MAX_PAGE_SIZE)
     query = select(windows).filter_by(policy_id=policy_id)
     if cursor is not None:
         last = tx.scalar(select(windows.c.number).filter_by(id=cursor, policy_id=policy_id))
         if last is None:
-            raise _foreign_cursor()
+            raise ForeignCursorError
         query = query.where(windows.c.number < last)
     rows = tx.execute(query.order_by(windows.c.number.desc()).limit(limit + 1)).all()
     page = [_window(row) for row in rows[:limit]]
@@ -120,13 +121,13 @@ def get_window(
     cursor: str | None = None,
 ) -> WindowDetail:
     policy = open_policy(tx, actor, organization_id, policy_id, "evals:read")
-    _check_page_size(limit)
+    check_page_size(limit, MAX_PAGE_SIZE)
     row = tx.execute(select(windows).filter_by(id=window_id, policy_id=policy_id)).first()
     if row is None:
         raise NotFoundError("There is no such window.")
     window = _window(row)
     if cursor is not None and cursor not in window.member_ids:
-        raise _foreign_cursor()
+        raise ForeignCursorError
     store = read_store(tx, organization_id, policy.endpoint_id)
     members = read_members(tx, store, window.member_ids, now_ms())
     limitations: dict[str, int] = {}
@@ -151,12 +152,3 @@ def _window(row: Row[*tuple[Any, ...]]) -> Window:
         erased_members=row.erased_members,
         frozen_at_ms=row.frozen_at_ms,
     )
-
-
-def _check_page_size(limit: int) -> None:
-    if not 1 <= limit <= MAX_PAGE_SIZE:
-        raise InvalidError(f"A page holds 1 to {MAX_PAGE_SIZE} rows.")
-
-
-def _foreign_cursor() -> InvalidError:
-    return InvalidError("The cursor is not one that this list gave.", code="invalid_cursor")

@@ -1,38 +1,23 @@
-"""Withdrawing evidence. It is unreadable at once, and the withdrawal is the job of erasing it."""
+"""Asking for a withdrawal. What it names is unreadable at once, and the sweep then erases it."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
-from sqlalchemy import Connection, Row, insert, select, update
+from sqlalchemy import Connection, select
 
-from learning.evidence.chunks import erase_withdrawn_uploads
-from learning.evidence.erasure import (
-    BATCH_MEMBERS,
-    erase_feedback,
-    erase_members,
-    forget_runs,
-)
 from learning.evidence.keys import load_endpoint_keys
-from learning.evidence.members import EvidenceRow, decode_facts, find_rows
 from learning.evidence.runs import locate_run
-from learning.evidence.stores import Store, lock_store, read_store, save_stores
-from learning.evidence.tables import evidence, feedback, logical_ids, stores, withdrawals
+from learning.evidence.stores import Store, lock_store, read_store
+from learning.evidence.sweep import begin_withdrawal
+from learning.evidence.tables import withdrawals
 from learning.evidence.tombstones import GATEWAY_PREFIX, Scope
-from learning.policies.tables import consents
 from ledger.accounts.actors import Actor
 from ledger.accounts.endpoints import get_endpoint
 from ledger.accounts.vault import MasterKeys
-from ledger.clock import now_ms
 from ledger.database.rows import View, new_id
 from ledger.errors import InvalidError, NotFoundError
-from ledger.replies.store import erase_replies
-from ledger.runs.ids import lowest_id_at
 
-# Sessions have no index, which would slow every request down, so a withdrawal searches for them.
-SESSION_SEARCH_MEMBERS = 20_000
-
-Job = Row[*tuple[Any, ...]]
 _Name = Annotated[str, Meta(min_length=1, max_length=16_384)]
 
 
@@ -69,11 +54,7 @@ def withdraw(
     get_endpoint(tx, actor, organization_id, endpoint_id)
     store = lock_store(tx, endpoint_id)
     scope, subject = _subject(tx, keys, store, target)
-    same = select(withdrawals.c.id).filter_by(store_id=store.id, scope=scope, subject=subject)
-    withdrawal_id = tx.scalar(same)
-    if withdrawal_id is None:
-        withdrawal_id = _record(tx, store, scope, subject, actor.name)
-        _advance(tx, store, withdrawal_id)
+    withdrawal_id = begin_withdrawal(tx, store, scope, subject, actor.name)
     return get_withdrawal(tx, actor, organization_id, endpoint_id, withdrawal_id)
 
 
@@ -97,51 +78,6 @@ def get_withdrawal(
     )
 
 
-def find_erasing_work(tx: Connection) -> tuple[str, str | None, str | None] | None:
-    """An endpoint with either a withdrawal to carry on, or a withdrawn consent to begin on."""
-    waiting = withdrawals.c.finished_at_ms.is_(None) & withdrawals.c.erased_at_ms.is_(None)
-    jobs = select(stores.c.endpoint_id, withdrawals.c.id).where(
-        waiting, stores.c.id == withdrawals.c.store_id
-    )
-    # The shortest first, so that one large endpoint does not hold up everybody's.
-    left = withdrawals.c.end_position - withdrawals.c.next_position
-    if job := tx.execute(jobs.order_by(left).limit(1)).first():
-        return job.endpoint_id, job.id, None
-    begun = select(withdrawals).filter_by(
-        store_id=stores.c.id, scope="consent", subject=consents.c.id
-    )
-    withdrawn = select(stores.c.endpoint_id, consents.c.id).where(
-        consents.c.withdrawn_at_ms.is_not(None),
-        consents.c.organization_id == stores.c.organization_id,
-        ~begun.exists(),
-    )
-    found = tx.execute(withdrawn.limit(1)).first()
-    return None if found is None else (found.endpoint_id, None, found.id)
-
-
-def carry_on(tx: Connection, endpoint_id: str, job_id: str | None, consent_id: str | None) -> None:
-    """Do one batch of what `find_erasing_work` found."""
-    store = lock_store(tx, endpoint_id)
-    if job_id is None and consent_id is not None:
-        same = {"store_id": store.id, "scope": "consent", "subject": consent_id}
-        job_id = tx.scalar(select(withdrawals.c.id).filter_by(**same)) or _record(
-            tx, store, "consent", consent_id, "consent withdrawal"
-        )
-    if job_id is not None:
-        _advance(tx, store, job_id)
-
-
-def find_unscrubbed(tx: Connection) -> list[str]:
-    """Withdrawals whose content is erased, though the database's log may still hold it."""
-    erased = withdrawals.c.finished_at_ms.is_(None) & withdrawals.c.erased_at_ms.is_not(None)
-    return list(tx.scalars(select(withdrawals.c.id).where(erased).limit(BATCH_MEMBERS)))
-
-
-def finish_withdrawals(tx: Connection, withdrawal_ids: list[str]) -> None:
-    done = update(withdrawals).where(withdrawals.c.id.in_(withdrawal_ids))
-    tx.execute(done.values(finished_at_ms=now_ms()))
-
-
 def _subject(tx: Connection, keys: MasterKeys, store: Store, target: Target) -> tuple[Scope, str]:
     if sum(map(bool, msgspec.structs.astuple(target))) != 1:
         raise InvalidError("Name exactly one of a run, a logical request, a session or everything.")
@@ -157,76 +93,3 @@ def _subject(tx: Connection, keys: MasterKeys, store: Store, target: Target) -> 
         endpoint_keys = load_endpoint_keys(tx, keys, store.organization_id, store.endpoint_id)
         return "session", str(endpoint_keys.session_key(target.session_id))
     return "endpoint", new_id()
-
-
-def _record(tx: Connection, store: Store, scope: Scope, subject: str, actor_name: str) -> str:
-    job_id, at_ms = new_id(), now_ms()
-    first, end = store.first_position, store.next_position
-    if scope == "endpoint":
-        store.withdrawn_at_ms, store.withdrawn_before_position = at_ms, end
-        store.batch.member_ids = []
-    elif scope != "consent":
-        store.has_withdrawals = True
-    if scope in ("run", "logical_request"):
-        named = select(logical_ids.c.member_id).filter_by(store_id=store.id, logical_id=subject)
-        member_id = subject if scope == "run" else tx.scalar(named)
-        rows = find_rows(tx, store, [member_id]) if member_id else []
-        first, end = (rows[0].position, rows[0].position + 1) if rows else (end, end)
-    tx.execute(
-        insert(withdrawals).values(
-            (job_id, store.id, scope, subject, first, end, 0, actor_name, at_ms, None, None)
-        )
-    )
-    return job_id
-
-
-def _advance(tx: Connection, store: Store, job_id: str) -> None:
-    job = tx.execute(select(withdrawals).filter_by(id=job_id)).one()
-    more_beside = _erase_beside_evidence(tx, store, job)
-    rows, position = _search(tx, job)
-    kept = [row for row in rows if row.expires_at_ms is not None]
-    erased = erase_members(tx, store, kept, "withdrawn")
-    if erased < len(kept):
-        position = kept[erased].position
-    # A request that was evicted can still have a kept reply.
-    forget_runs(tx, store, [row.id for row in rows if row.expires_at_ms is None])
-    done = position >= job.end_position and not more_beside
-    tx.execute(
-        update(withdrawals).filter_by(id=job_id),
-        {
-            "next_position": position,
-            "erased_members": job.erased_members + erased,
-            "erased_at_ms": now_ms() if done else None,
-        },
-    )
-    save_stores(tx, [store])
-
-
-def _search(tx: Connection, job: Job) -> tuple[list[EvidenceRow], int]:
-    """The withdrawn requests among the next few, and the position that the search came to."""
-    width = SESSION_SEARCH_MEMBERS if job.scope == "session" else BATCH_MEMBERS
-    end = min(job.next_position + width, job.end_position)
-    query = select(evidence).where(evidence.c.position.between(job.next_position, end - 1))
-    if job.scope == "session":
-        query = query.filter_by(session_key=int(job.subject))
-    rows = list(tx.execute(query.order_by(evidence.c.position).limit(BATCH_MEMBERS)))
-    if len(rows) == BATCH_MEMBERS:
-        end = rows[-1].position + 1
-    if job.scope == "consent":
-        rows = [row for row in rows if decode_facts(row.facts).terms.consent_id == job.subject]
-    return rows, end
-
-
-def _erase_beside_evidence(tx: Connection, store: Store, job: Job) -> bool:
-    """Erase a batch of what is kept with no evidence to find it by. True if more may be left."""
-    if erase_withdrawn_uploads(tx, store, job.scope, job.subject, job.requested_at_ms):
-        return True
-    if job.scope == "run":
-        forget_runs(tx, store, [job.subject])
-    elif job.scope == "consent":
-        return erase_feedback(tx, store, feedback.c.consent_id == job.subject) > 0
-    elif job.scope == "endpoint":
-        before = lowest_id_at(job.requested_at_ms + 1)
-        erased = erase_replies(tx, store.endpoint_id, before_run_id=before)
-        return erased + erase_feedback(tx, store, feedback.c.run_id < before) > 0
-    return False

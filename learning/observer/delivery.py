@@ -81,24 +81,25 @@ class Delivery:
     def _upload(self, token: str, item: Item) -> None:
         label, capture_hash = item.label, None
         if label.scope is None:
-            receipt = self._post(token, "/observations", item.evidence)
+            receipt = self._post(token, "/observations", item.evidence, label.request_id)
         else:
             capture_hash = label.hash
-            for packet in split_capture(label.scope, item.evidence):
-                receipt = self._post(token, "/observations/native", msgspec.json.encode(packet))
+            for number, packet in enumerate(split_capture(label.scope, item.evidence)):
+                body, name = msgspec.json.encode(packet), f"{capture_hash} {number}"
+                receipt = self._post(token, "/observations/native", body, name)
         if not receipt.acknowledges(label.request_id, capture_hash):
             raise ObserverError(f"the receipt for {label.request_id} does not show it sealed")
 
-    def _post(self, token: str, path: str, body: bytes) -> EvidenceReceipt:
+    def _post(self, token: str, path: str, body: bytes, name: str) -> EvidenceReceipt:
         for attempt in range(1, MAX_ATTEMPTS):
             try:
-                return self._link.post(token, path, body, EvidenceReceipt)
+                return self._link.post(token, path, body, EvidenceReceipt, name)
             except RefusedError as refusal:
                 wait_seconds = attempt if refusal.wait_seconds is None else refusal.wait_seconds
                 if refusal.status != 429 or wait_seconds > MAX_WAIT_SECONDS:
                     raise
             time.sleep(wait_seconds)
-        return self._link.post(token, path, body, EvidenceReceipt)
+        return self._link.post(token, path, body, EvidenceReceipt, name)
 
 
 def _is_final(error: ObserverError) -> bool:

@@ -75,9 +75,12 @@ class Link:
     def get(self, token: str, path: str, query: dict[str, str], kind: type[T]) -> T:
         return self._send(token, self._http.build_request("GET", path, params=query), kind)
 
-    def post(self, token: str, path: str, body: bytes, kind: type[T]) -> T:
-        """The key is a hash of the call, so no retry can come with a new one."""
-        key = hashlib.sha256(f"{self.policy_id}{path}".encode() + body).hexdigest()
+    def post(self, token: str, path: str, body: bytes, kind: type[T], name: str) -> T:
+        """The key is a hash of the call's name, so no retry can come with a new one.
+
+        The gateway keeps it after a withdrawal, so the name must not tell what the body says.
+        """
+        key = hashlib.sha256(f"{self.policy_id}{path} {name}".encode()).hexdigest()
         headers = {"content-type": "application/json", "idempotency-key": key}
         request = self._http.build_request("POST", path, content=body, headers=headers)
         return self._send(token, request, kind)

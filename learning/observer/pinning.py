@@ -67,7 +67,8 @@ class Pinner:
         self._outbox.note_start(request.request_id)
         token = self._link.token(loop)
         try:
-            pin = self._link.post(token, "/skill", msgspec.json.encode(request), Pin)
+            body = msgspec.json.encode(request)
+            pin = self._link.post(token, "/skill", body, Pin, request.request_id)
         except RefusedError as refusal:
             if refusal.status != 409:
                 raise

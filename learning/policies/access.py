@@ -31,15 +31,15 @@ def require_intake(tx: Connection, policy: Policy) -> Consent:
         )
     if is_crowded_out(tx, policy):
         raise ConflictError(
-            "The study's endpoint is enrolled by another policy, whose batch and lanes it must "
-            "not disturb. Run the study on an endpoint of its own.",
+            "The study's endpoint is enrolled by another policy, whose lanes it must not "
+            "disturb. Run the study on an endpoint of its own.",
             code="study_endpoint_enrolled",
         )
     return consent
 
 
 def is_crowded_out(tx: Connection, policy: Policy) -> bool:
-    """Whether it is a study on a production endpoint. An endpoint fills one batch at a time."""
+    """Whether it is a study on a production endpoint. The two would share their lanes."""
     is_study = policy.enrolled_endpoint_id is None
     return is_study and find_enrolled_policy(tx, policy.endpoint_id) is not None
 

@@ -2,14 +2,14 @@
 
 from sqlalchemy import Connection, select, tuple_
 
+from learning.paging import ForeignCursorError, check_page_size
 from learning.policies.access import open_policy
 from learning.policies.policy import Policy, PolicyRevision
 from learning.policies.tables import policies, policy_revisions
 from ledger.accounts.actors import Actor
 from ledger.accounts.organizations import get_organization
 from ledger.database.rows import View, fetch_all
-from ledger.errors import InvalidError
-from ledger.runs.receipts import check_page_size
+from ledger.runs.receipts import MAX_PAGE_SIZE
 
 
 class PolicyPage(View, frozen=True):
@@ -28,13 +28,13 @@ def list_policies(
     """Oldest first."""
     actor.require_scope(organization_id, "evals:read")
     get_organization(tx, actor, organization_id)
-    check_page_size(limit)
+    check_page_size(limit, MAX_PAGE_SIZE)
     order = policies.c.created_at_ms, policies.c.id
     query = select(policies).filter_by(organization_id=organization_id)
     if cursor is not None:
         last = tx.execute(query.filter_by(id=cursor)).first()
         if last is None:
-            raise _bad_cursor()
+            raise ForeignCursorError
         query = query.where(tuple_(*order) > (last.created_at_ms, last.id))
     found = fetch_all(tx, query.order_by(*order).limit(limit + 1), Policy)
     return PolicyPage(found[:limit], found[limit - 1].id if len(found) > limit else None)
@@ -50,18 +50,14 @@ def list_revisions(
 ) -> RevisionPage:
     """Newest first."""
     policy = open_policy(tx, actor, organization_id, policy_id, "evals:read")
-    check_page_size(limit)
+    check_page_size(limit, MAX_PAGE_SIZE)
     query = select(policy_revisions).filter_by(policy_id=policy.id)
     if cursor is not None:
         if not (cursor.isdecimal() and len(cursor) < 19):
-            raise _bad_cursor()
+            raise ForeignCursorError
         query = query.where(policy_revisions.c.revision < int(cursor))
     newest = query.order_by(policy_revisions.c.revision.desc()).limit(limit)
     found = fetch_all(tx, newest, PolicyRevision)
     return RevisionPage(
         found, str(found[-1].revision) if found and found[-1].revision > 1 else None
     )
-
-
-def _bad_cursor() -> InvalidError:
-    return InvalidError("The cursor is not one that this list gave.", code="invalid_cursor")

@@ -65,7 +65,9 @@ def get_policy(tx: Connection, actor: Actor, organization_id: str, endpoint_id: 
     get_endpoint(tx, actor, organization_id, endpoint_id)
     if policy := find_enrolled_policy(tx, endpoint_id):
         return policy
-    raise NotFoundError("The endpoint is not enrolled in learning.")
+    raise NotFoundError(
+        "The endpoint is not enrolled in learning. Run `dharma-gateway learning enable`."
+    )
 
 
 def amend_policy(tx: Connection, actor: Actor, policy: Policy, **changes: object) -> Policy:

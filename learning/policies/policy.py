@@ -5,8 +5,7 @@ from sqlalchemy import Connection, select
 
 from learning.policies.config import PolicyConfig
 from learning.policies.tables import policies, policy_revisions
-from ledger.database.rows import View, fetch_one
-from ledger.errors import NotFoundError
+from ledger.database.rows import View, fetch_all, fetch_one
 
 
 class Policy(View, frozen=True):
@@ -37,9 +36,11 @@ def find_enrolled_policy(tx: Connection, endpoint_id: str) -> Policy | None:
     return fetch_one(tx, select(policies).filter_by(enrolled_endpoint_id=endpoint_id), Policy)
 
 
-def config_of_version(tx: Connection, policy_id: str, version: int) -> PolicyConfig:
-    """The configuration that began a version. No later edit changes it."""
-    query = select(policy_revisions).filter_by(policy_id=policy_id, version=version)
-    if first := fetch_one(tx, query.order_by("revision").limit(1), PolicyRevision):
-        return first.config
-    raise NotFoundError("The policy has no such version.")
+def consent_id_at(tx: Connection, policy: Policy, at_ms: int) -> str:
+    """The consent that the policy named at that moment. Its first stands for all time before."""
+    if at_ms >= policy.updated_at_ms:
+        return policy.config.evidence_policy_id
+    begun = (policy_revisions.c.changed_at_ms <= at_ms) | (policy_revisions.c.revision == 1)
+    query = select(policy_revisions).filter_by(policy_id=policy.id).where(begun)
+    newest = query.order_by(policy_revisions.c.revision.desc()).limit(1)
+    return fetch_all(tx, newest, PolicyRevision)[0].config.evidence_policy_id

@@ -4,7 +4,6 @@ The count is a local estimate. Asking Google's countTokens would send the eviden
 that promises to do nothing, and the quote would not use the answer.
 """
 
-import hashlib
 from typing import Literal
 
 import msgspec
@@ -25,6 +24,7 @@ from ledger.prices.cost import estimated_usage, worst_case_microusd
 from ledger.prices.overrides import layered_prices, load_overrides
 from ledger.prices.price import Price
 from ledger.prices.table import PriceTable
+from wire.capture import hash_bytes
 from wire.counting import project_count
 from wire.request import Body, BodyError, read_body
 from wire.routes import Backend
@@ -131,9 +131,11 @@ def quote_request(basis: QuoteBasis, native: bytes) -> Preflight:
         requested_model=basis.model,
         executed_model=None,
         financial_admission=False,
-        original_wire_hash=_hash(native),
+        original_wire_hash=hash_bytes(native),
         original_bytes=len(native),
-        count_tokens_projection=Projection(_hash(projected), len(projected), included, excluded),
+        count_tokens_projection=Projection(
+            hash_bytes(projected), len(projected), included, excluded
+        ),
         token_estimate=TokenEstimate("local_estimate", input_tokens, not demand.by_reference),
         quote=Quote(
             "worst_case", maximum_microusd, limit, tariff.binding_id, tariff.funding, tariff.backend
@@ -175,7 +177,3 @@ def _tariff(tx: Connection, actor: Actor, policy: Policy, model: str, at_ms: int
     regional = any(each.location not in (None, "global") for each in held)
     markup_basis_points = owner.markup_basis_points if managed else 0
     return Tariff(binding_id, binding.funding, backend, regional, markup_basis_points, price)
-
-
-def _hash(data: bytes) -> str:
-    return "sha256:" + hashlib.sha256(data).hexdigest()

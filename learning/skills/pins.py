@@ -1,5 +1,7 @@
 """Pins: which skill a request that goes straight to Google is to use."""
 
+from collections.abc import Callable
+
 import msgspec
 from sqlalchemy import Connection, delete, select
 
@@ -59,15 +61,26 @@ def pin_skill(
     trusted: TrustedKeys,
     organization_id: str,
     policy_id: str,
-    mutation: Mutation,
+    mutation_of: Callable[[str, int], Mutation],
     request: PinRequest,
 ) -> Pin:
-    """A logical request has one pin. Asking again, under any key, gives the same one."""
+    """A logical request has one pin. Asking again, under any key, gives the same one.
+
+    `mutation_of` binds the caller's key to the session's keyed hash, and never to its id.
+    """
     actor.require_scope(organization_id, "evals:read")
     policy = open_policy(tx, actor, organization_id, policy_id, "learning:ingest")
     check_logical_id(request.request_id)
+    session_key = 0
+    if request.session_id:
+        endpoint_keys = load_endpoint_keys(tx, keys, organization_id, policy.endpoint_id)
+        session_key = endpoint_keys.session_key(request.session_id)
     pin_id = apply_once(
-        tx, organization_id, mutation, str, lambda: _assign(tx, keys, trusted, policy, request)
+        tx,
+        organization_id,
+        mutation_of(request.request_id, session_key),
+        str,
+        lambda: _assign(tx, trusted, policy, request.request_id, session_key),
     )
     pin = load_pin(tx, policy, pin_id)
     skill = load_pinned_skill(tx, policy, pin)
@@ -99,19 +112,16 @@ def expire_pins(tx: Connection, at_ms: int) -> int:
 
 
 def _assign(
-    tx: Connection, keys: MasterKeys, trusted: TrustedKeys, policy: Policy, request: PinRequest
+    tx: Connection, trusted: TrustedKeys, policy: Policy, request_id: str, session_key: int
 ) -> str:
-    consent, session_key = require_intake(tx, policy), 0
-    if request.session_id:
-        endpoint_keys = load_endpoint_keys(tx, keys, policy.organization_id, policy.endpoint_id)
-        session_key = endpoint_keys.session_key(request.session_id)
+    consent = require_intake(tx, policy)
     skill = _serving(tx, trusted, policy)
     new = StoredPin(
         id=new_id(),
         policy_id=policy.id,
         policy_revision=policy.revision,
         consent_id=consent.id,
-        request_id=request.request_id,
+        request_id=request_id,
         session_key=session_key,
         skill_revision=skill.revision if skill else None,
         pinned_at_ms=now_ms(),

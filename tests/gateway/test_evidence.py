@@ -3,7 +3,7 @@
 from sqlalchemy import select
 
 from learning.evidence.tables import sheets
-from tests.gateway.harness import eventually
+from tests.gateway.harness import eventually, reason_of
 
 
 def test_a_withdrawn_session_leaves_the_data_folder_and_its_reply_is_not_replayed(start_gateway):
@@ -29,3 +29,15 @@ def test_a_withdrawn_session_leaves_the_data_folder_and_its_reply_is_not_replaye
     written = b"".join(each.read_bytes() for each in gateway.folder.rglob("*") if each.is_file())
     assert [piece for piece in pieces if piece in written] == []
     assert "REPLY_NOT_KEPT" in tenant.call(headers=headers).text
+
+
+def test_a_reply_is_withdrawn_with_its_session_on_an_endpoint_that_is_not_enrolled(start_gateway):
+    tenant = start_gateway().new_tenant()
+    calls = [{"x-dharma-session-id": name, "idempotency-key": name} for name in ("gone", "stays")]
+    for headers in calls:
+        tenant.receipt(tenant.call(headers=headers))
+    path = f"/agent-fabric/endpoints/{tenant.endpoint_id}/withdrawals"
+    tenant.api("POST", path, {"sessionId": "gone"})
+    gone, stays = (tenant.call(headers=headers) for headers in calls)
+    assert reason_of(gone) == "REPLY_NOT_KEPT"
+    assert (stays.status_code, stays.headers["x-dharma-replayed"]) == (200, "true")

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from learning.evidence.exchange import Exchange, Terms, encode_terms, seal_exchange
 from learning.evidence.feedback import Feedback, give_feedback, open_feedback
-from learning.evidence.intake import Submission, admit_evidence
+from learning.evidence.intake import Submission, admit_prepared, prepare_submission
 from learning.evidence.keys import EndpointKeys
 from learning.evidence.members import open_evidence, read_members
 from learning.evidence.progress import read_progress
@@ -53,6 +53,7 @@ class Archive(Books):
         self.place = (self.organization_id, self.endpoint_id)
         self.policy = await self.database.read(find_enrolled_policy, self.endpoint_id)
         self.cipher = await self.database.read(load_cipher, self.keys, self.organization_id)
+        self.endpoint_keys = EndpointKeys(self.cipher, self.endpoint_id)
         self._serials = itertools.count()
         return self
 
@@ -61,7 +62,7 @@ class Archive(Books):
 
     def session(self, lane):
         """A new session id that draws this lane."""
-        keys = EndpointKeys(self.cipher, self.endpoint_id)
+        keys = self.endpoint_keys
         names = (f"session-{serial}" for serial in self._serials)
         return next(n for n in names if (keys.session_key(n) % 5 == 0) == (lane == "held_out"))
 
@@ -100,7 +101,9 @@ class Archive(Books):
         return Submission(**usual | fields)
 
     async def admit(self, item):
-        return await self.database.write(admit_evidence, self.keys, self.policy, item)
+        prepared = prepare_submission(self.endpoint_keys, self.policy, item)
+        member_id = await self.database.write(admit_prepared, self.policy, prepared)
+        return (await self.members([member_id]))[0]
 
     async def members(self, ids):
         def read(tx):

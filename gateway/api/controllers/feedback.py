@@ -14,7 +14,7 @@ MAX_FEEDBACK_BYTES = 512 * 1024
 class RunFeedback(Controller):
     path = FABRIC + "/endpoints/{endpoint_id:str}/runs/{run_id:str}/feedback"
 
-    @put(takes_gateway_key=True, request_max_body_size=MAX_FEEDBACK_BYTES)
+    @put(takes_gateway_key=True, takes_content=True, request_max_body_size=MAX_FEEDBACK_BYTES)
     async def give_feedback(
         self, request: Call, org_id: Id, endpoint_id: Id, run_id: Id, data: Body[Feedback]
     ) -> FeedbackReceipt:

@@ -62,4 +62,4 @@ class Observations(Controller):
 def _decode_observation(body: bytes) -> Observation:
     if depth(brackets(body)) > MAX_OBSERVATION_DEPTH:
         raise InvalidError(f"The body is nested more than {MAX_OBSERVATION_DEPTH} deep.")
-    return decode_body(body, Observation)
+    return decode_body(body, Observation, is_content=True)

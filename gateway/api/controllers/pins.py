@@ -37,6 +37,6 @@ class Pins(Controller):
             keyring.trusted_keys(),
             org_id,
             policy_id,
-            request.mutation(data),
+            request.mutation,
             data,
         )

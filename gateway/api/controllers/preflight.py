@@ -1,10 +1,9 @@
 """Free preflight."""
 
 import asyncio
-from typing import Annotated, Any
+from typing import Any
 
 from litestar import Controller, post
-from msgspec import Meta
 
 from gateway.api.call import Call
 from gateway.api.decoding import decode_body
@@ -12,14 +11,14 @@ from gateway.api.shapes import POLICY, Id, Input
 from learning.policies.preflight import MAX_PACKET_BYTES, Preflight, open_preflight, quote_request
 from ledger.clock import now_ms
 from ledger.errors import InvalidError
+from wire.outcome import Model
 from wire.request import BodyError, read_body
-from wire.routes import MODEL_ID
 
 
 class PreflightPacket(Input, frozen=True):
     """`request` is the whole native generateContent body."""
 
-    model: Annotated[str, Meta(pattern=rf"^{MODEL_ID}$")]
+    model: Model
     request: dict[str, Any]
 
 

@@ -166,6 +166,14 @@ async def test_a_failure_without_the_skill_is_kept_as_it_was(customer):
 
 
 @one_database
+async def test_a_capture_can_hold_a_nul_and_an_integer_of_any_length(customer):
+    capture = capture_of(await customer.pin(), "a\0b")
+    sent = '{"labels": ' + "1" * 5_000 + ", " + capture["nativeRequest"][1:]
+    receipt = await customer.send(packets_of(capture | {"nativeRequest": sent}))
+    assert (await customer.exchange(receipt)).request[:5_050] == sent.encode()[:5_050]
+
+
+@one_database
 async def test_a_request_that_was_observed_cannot_be_captured_too(customer):
     pin = await customer.pin()
     await customer.observe(logicalRequestId="r-1")

@@ -1,7 +1,8 @@
 import asyncio
 import json
 
-from ledger.clock import now_ms
+from learning.evidence import intake
+from ledger.clock import DAY_MS, now_ms
 from tests.gateway.api.studio import one_database
 from tests.gateway.api.templates import OBSERVATION
 
@@ -97,3 +98,22 @@ async def test_nothing_is_taken_while_paused_or_without_consent(studio, customer
     assert await customer.refused(409, OBSERVATION) == "policy_paused"
     await studio.withdraw_consent()
     assert await customer.refused(409, OBSERVATION) == "consent_withdrawn"
+
+
+async def test_a_nul_is_text_in_content_and_refused_in_an_id(studio, customer):
+    request = {"contents": [{"parts": [{"text": "a\0b"}]}]}
+    receipt = await customer.observe(request=request, originalInstructions="\0")
+    assert json.loads((await customer.exchange(receipt)).request)["contents"] == request["contents"]
+    feedback = f"/endpoints/{studio.ids['endpointId']}/runs/{receipt['memberId']}/feedback"
+    await customer.client.ok("PUT", feedback, {"comment": "a\0b"})
+    for name in ("logicalRequestId", "sessionId", "model"):
+        await customer.refused(400, OBSERVATION | {name: "a\0b"})
+
+
+@one_database
+async def test_a_request_that_is_past_its_retention_is_refused(customer, monkeypatch):
+    end_ms = OBSERVATION["completedAtMs"] + 30 * DAY_MS
+    monkeypatch.setattr(intake, "now_ms", lambda: end_ms)
+    assert await customer.refused(409, OBSERVATION) == "evidence_expired"
+    monkeypatch.setattr(intake, "now_ms", lambda: end_ms - 1)
+    assert (await customer.observe())["sealed"]

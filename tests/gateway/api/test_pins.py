@@ -1,7 +1,9 @@
 import asyncio
 
 import msgspec
+from sqlalchemy import select
 
+from learning.policies.mutations import mutation_of
 from learning.policies.tables import mutation_receipts
 from learning.skills.pins import PIN_LIFETIME_MS, expire_pins
 from learning.skills.tables import pins
@@ -79,3 +81,19 @@ async def test_a_pin_is_deleted_once_no_capture_can_arrive(customer, database):
     await customer.send([chunk])
     assert await database.write(expire_pins, pin["assignedAtMs"] + PIN_LIFETIME_MS + 1) == 1
     assert await customer.refused(404, chunk) == "pin_not_found"
+
+
+@one_database
+async def test_a_pins_receipt_cannot_confirm_a_guess_at_its_session(customer, database):
+    body, key = {"requestId": "r", "sessionId": "ann@example.com"}, "k" * 16
+    await customer.client.ok("POST", customer.skill, body, key=key)
+    other = body | {"sessionId": "bob@example.com"}
+    error = await customer.client.refused(409, "POST", customer.skill, other, key=key)
+    assert error["code"] == "idempotency_conflict"
+
+    session_key = await database.read(
+        lambda tx: tx.scalar(select(pins.c.session_key).filter_by(request_id="r"))
+    )
+    bound = mutation_of(key, "POST", customer.client.prefix + customer.skill, "r", session_key)
+    digests = select(mutation_receipts.c.content_digest)
+    assert bound.content_digest in await database.read(lambda tx: tx.scalars(digests).all())

@@ -3,7 +3,6 @@
 import pytest
 from sqlalchemy import func, select
 
-from learning.policies.policy import config_of_version
 from learning.policies.tables import agents, consents, contracts, policies
 from tests.gateway.api.studio import one_database
 
@@ -112,7 +111,7 @@ async def test_a_stale_revision_is_a_conflict_that_names_the_current_one(studio)
         assert error["correlationId"]
 
 
-async def test_only_a_substantive_edit_makes_a_version_and_old_ones_stay(studio, database):
+async def test_only_a_substantive_edit_makes_a_version_and_old_ones_stay(studio):
     steps = [
         await studio.change(),
         await studio.change(state="paused", name="New", dailyCapMicrousd=0),
@@ -120,13 +119,11 @@ async def test_only_a_substantive_edit_makes_a_version_and_old_ones_stay(studio,
         await studio.change(generationBindingId=None, rubricLearning="calibrated_automatic"),
     ]
     assert [(s["revision"], s["version"]) for s in steps] == [(2, 1), (3, 1), (4, 2), (5, 3)]
-    first, second = [await database.read(config_of_version, studio.id, n) for n in (1, 2)]
-    assert (first.name, first.generation_binding_id) == ("Support", studio.ids["bindingId"])
-    assert (second.generation_binding_id, second.rubric_learning) == (None, "off")
 
     history = await studio.pages(f"{studio.path}/revisions", limit=2)
     assert [[each["revision"] for each in page] for page in history] == [[5, 4], [3, 2], [1]]
     assert history[1][0]["config"] == steps[1]["config"]
+    assert history[2][0]["config"]["name"] == "Support"
 
 
 async def test_a_version_of_the_evidence_contract_never_changes_its_meaning(studio):

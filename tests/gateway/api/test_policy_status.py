@@ -5,7 +5,8 @@ import json
 import pytest
 
 from learning.evidence.exchange import Exchange
-from learning.evidence.intake import Submission, admit_evidence
+from learning.evidence.intake import Submission, admit_prepared, prepare_submission
+from learning.evidence.keys import load_endpoint_keys
 from learning.policies.access import open_policy
 from ledger.clock import DAY_MS, now_ms
 from ledger.errors import ConflictError
@@ -21,7 +22,8 @@ def send(studio, installation, operator):
 
     def admit(tx, numbers, policy_id):
         policy = open_policy(tx, operator, studio.ids["orgId"], policy_id, "learning:ingest")
-        keys = installation.keyring.master_keys()
+        master_keys = installation.keyring.master_keys()
+        keys = load_endpoint_keys(tx, master_keys, policy.organization_id, policy.endpoint_id)
         for number in numbers:
             request = json.dumps({"contents": [{"parts": [{"text": f"Ask {number}"}]}]}).encode()
             item = Submission(
@@ -32,7 +34,7 @@ def send(studio, installation, operator):
                 model="gemini-3.8-flash",
                 completed_at_ms=now_ms(),
             )
-            admit_evidence(tx, keys, policy, item)
+            admit_prepared(tx, policy, prepare_submission(keys, policy, item))
 
     return lambda numbers, to=studio.id: installation.database.write(admit, numbers, to)
 
@@ -141,3 +143,13 @@ async def test_each_missing_piece_is_a_blocker_in_the_order_of_the_stages(studio
         ("evidence_contract_missing", "validation"),
         ("calibration_set_missing", "calibration"),
     ]
+
+
+async def test_studies_on_one_endpoint_each_keep_their_partial_batch(studio, send):
+    spare = {"endpointId": studio.ids["spareEndpointId"], "studyScope": STUDY}
+    ids = [(await studio.create(**spare))["policyId"] for _ in range(2)]
+    for start in range(0, 80, 20):
+        await send(range(start, start + 20), ids[start // 20 % 2])
+    one, other = [(await read(studio, each))["progress"] for each in ids]
+    assert min(one["partialBatch"], other["partialBatch"]) > 0
+    assert one["partialBatch"] + other["partialBatch"] == one["lanes"]["learning"]

@@ -82,3 +82,12 @@ async def test_only_media_within_the_consent_is_kept(archive):
         await archive.admit(archive.submission(too_large))
     with pytest.raises(ConflictError, match="MIME"):
         await archive.admit(archive.submission(other_type))
+
+
+@embedded
+async def test_media_in_a_request_too_tangled_to_read_needs_a_consent_to_any_type(archive):
+    tangled = picture("A" * 5_000, text="[" * 200_001, mime_type="audio/wav")
+    assert (await archive.admit(archive.submission(tangled))).not_replayable == "unreadable"
+    await archive.change_consent(allowed_mime_types=("image/png",))
+    with pytest.raises(ConflictError, match="MIME type"):
+        await archive.admit(archive.submission(tangled))

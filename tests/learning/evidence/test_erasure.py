@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import random
 import sqlite3
@@ -5,9 +6,11 @@ import sqlite3
 import pytest
 from sqlalchemy import select, update
 
-from learning.evidence import erasure, upkeep, withdrawals
+from learning.evidence import erasure, sweep, upkeep
 from learning.evidence.members import MissingEvidenceError
+from learning.evidence.replies import is_reply_withdrawn
 from learning.evidence.retention import find_overdue, trim_store
+from learning.evidence.stores import save_stores
 from learning.evidence.tables import feedback, windows
 from learning.policies.consents import withdraw_consent
 from ledger.clock import DAY_MS, now_ms
@@ -30,9 +33,12 @@ async def withdraw(archive, scope, run_id):
         await archive.withdraw(**targets.get(scope, {"everything": True}))
 
 
-async def keep_reply(archive, run_id):
-    claim = Claim(archive.endpoint_id, run_id.encode(), b"", run_id, None, now_ms() + DAY_MS, b"r")
-    await archive.database.write(make_claim, claim, now_ms())
+async def keep_reply(archive, run_id, session="ours"):
+    claim = Claim(
+        *(archive.endpoint_id, run_id.encode(), b"", run_id, None, now_ms() + DAY_MS, b"r"),
+        session_key=archive.endpoint_keys.session_key(session),
+    )
+    return await archive.database.write(make_claim, claim, now_ms())
 
 
 async def kept_replies(archive):
@@ -47,8 +53,8 @@ def files(settings):
 async def test_a_withdrawal_erases_content_replies_and_feedback(archive, neighbour, scope):
     ids = await archive.take(archive.call(session="ours"), archive.call(session="other"))
     (theirs,) = await neighbour.take(neighbour.call(session="ours"))
-    for run_id in ids:
-        await keep_reply(archive, run_id)
+    for run_id, session in zip(ids, ("ours", "other"), strict=True):
+        await keep_reply(archive, run_id, session)
         await archive.give_feedback(run_id, comment="Wrong.")
     hashes = [member.source_hash for member in await archive.members(ids)]
     await withdraw(archive, scope, ids[0])
@@ -79,9 +85,25 @@ async def test_a_journals_backlog_does_not_bring_it_back(archive, scope):
     assert (await kept_replies(archive), await archive.sheet_count()) == (set(), 0)
 
 
-@pytest.mark.parametrize("scope", ["run", "endpoint"])
+@pytest.mark.parametrize("scope", SCOPES)
+async def test_a_kept_reply_is_withheld_before_its_erasure(archive, neighbour, monkeypatch, scope):
+    async def withheld():
+        read = archive.database.read
+        return [await read(is_reply_withdrawn, archive.organization_id, each) for each in claims]
+
+    monkeypatch.setattr(sweep, "_advance", lambda tx, store, _: save_stores(tx, [store]))
+    claims = []
+    for source, session in ((archive, "ours"), (archive, "other"), (neighbour, "ours")):
+        (run_id,) = await source.take(source.call(session=session))
+        claims.append(await keep_reply(source, run_id, session))
+    assert await withheld() == [False] * 3
+    await withdraw(archive, scope, claims[0].run_id)
+    assert len(await kept_replies(archive)) == 3
+    assert await withheld() == [True, scope in ("endpoint", "consent"), False]
+
+
+@pytest.mark.parametrize("scope", ["run", "session", "endpoint"])
 @pytest.mark.parametrize("in_journal", [True, False])
-@embedded
 async def test_a_kept_reply_is_withdrawn_even_with_no_evidence(archive, scope, in_journal):
     run, record = archive.call(evidence=None)
     record.reply = b"r"
@@ -114,11 +136,31 @@ async def test_an_outboxs_backlog_is_refused_and_later_requests_are_kept(archive
     assert (await archive.content(later.id)).reply == b"{}"
 
 
+async def test_a_new_consent_does_not_bring_back_an_outboxs_backlog(archive):
+    async def later():
+        await asyncio.sleep(0.002)
+        return archive.submission()
+
+    first_consent_id = archive.policy.config.evidence_policy_id
+    delivered, waiting = await later(), await later()
+    await later()
+    await archive.change_consent()
+    under_second = await later()
+    await archive.admit(delivered)
+    await archive.database.write(withdraw_consent, OPERATOR, archive.place[0], first_consent_id)
+    await later()
+    await archive.change(name="Renamed")
+
+    with pytest.raises(MissingEvidenceError, match="withdrawn"):
+        await archive.admit(waiting)
+    assert (await archive.admit(under_second)).limitation is None
+
+
 @pytest.mark.parametrize("target", [{"everything": True}, {"session_id": "ours"}], ids=str)
 async def test_a_large_withdrawal_is_unreadable_at_once_and_erased_in_batches(
     archive, monkeypatch, target
 ):
-    monkeypatch.setattr(withdrawals, "BATCH_MEMBERS", 10)
+    monkeypatch.setattr(sweep, "BATCH_MEMBERS", 10)
     monkeypatch.setattr(erasure, "BATCH_MEMBERS", 7)
     ids = await archive.take(*(archive.call(session="ours") for _ in range(45)))
     begun = await archive.withdraw(**target)

@@ -5,19 +5,14 @@ import pytest
 from sqlalchemy import func, select
 
 from learning.evidence import lanes
-from learning.evidence.members import read_held_out
-from learning.evidence.stores import read_store
-from learning.evidence.tables import groups
-from ledger.clock import now_ms
+from learning.evidence.tables import evidence, groups
 from ledger.errors import ConflictError
 from tests.learning.archive import chat, embedded
 
 
 async def usable_held_out(archive):
-    def read(tx):
-        return read_held_out(tx, read_store(tx, *archive.place), 0, 10_000, now_ms())
-
-    return await archive.database.read(read)
+    members = await archive.members([row.id for row in await archive.rows(select(evidence))])
+    return [member for member in members if member.lane == "held_out"]
 
 
 @pytest.mark.parametrize("sessions", [True, False])

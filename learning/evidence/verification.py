@@ -1,0 +1,100 @@
+"""Checking a whole capture against its seal and its pin. It is heavy, and needs no database."""
+
+import codecs
+import json
+
+import msgspec
+
+from learning.evidence.chunks import join_chunks
+from learning.evidence.exchange import Exchange
+from learning.evidence.intake import Prepared, Submission, prepare_submission
+from learning.evidence.keys import EndpointKeys
+from learning.evidence.reports import CLOCK_SKEW_MS, check_no_credentials, check_outcome
+from learning.policies.policy import Policy
+from learning.skills.pins import StoredPin
+from ledger.errors import ConflictError, InvalidError
+from wire.adoption import CompositionError, instructions_of, verify
+from wire.capture import NativeCapture, SealPacket, hash_bytes
+from wire.request import BodyError, read_body
+from wire.skill import Skill
+
+
+class Unsealed(msgspec.Struct, frozen=True):
+    """All that verifying a capture needs from the database."""
+
+    policy: Policy
+    pin: StoredPin
+    skill: Skill | None
+    keys: EndpointKeys
+    chunks: list[bytes]
+
+
+def verify_capture(unsealed: Unsealed, packet: SealPacket) -> Prepared:
+    capture, skill = _decode(unsealed, packet), unsealed.skill
+    _check_against_pin(capture, packet, unsealed)
+    result, span = capture.provider_result, capture.instruction_span
+    check_outcome(capture.status, result, capture.completed_at_ms)
+    try:
+        sent = read_body(capture.native_request.encode())
+        original = verify(sent, capture.original_instructions, span, skill.text if skill else None)
+        # Only names matter here, and Python refuses an integer of over 4,300 digits.
+        check_no_credentials(json.loads(original.text, parse_int=float))
+    except CompositionError as error:
+        message = f"The request is not composed as its pin requires: {error}."
+        raise ConflictError(message, code="composition_mismatch") from None
+    except BodyError as error:
+        raise InvalidError(f"`nativeRequest` is not a request. {error}") from None
+    details = {
+        "pinId": capture.pin_id,
+        "policyRevision": capture.policy_revision,
+        "captureHash": packet.capture_hash,
+        "startedAtMs": capture.started_at_ms,
+        "sentInstructions": instructions_of(sent),
+    }
+    exchange = Exchange(
+        request=original.data,
+        span=span,
+        session_id=capture.session_id,
+        http_status=result.http_status or 0,
+        framing=result.framing,
+        reply=result.body.encode(),
+        details=msgspec.json.encode(details),
+    )
+    item = Submission(
+        logical_id=capture.logical_request_id,
+        source="native",
+        exchange=exchange,
+        status=capture.status,
+        model=capture.model,
+        skill_hash=skill.hash if skill and span else None,
+        started_at_ms=capture.started_at_ms,
+        completed_at_ms=capture.completed_at_ms,
+    )
+    return prepare_submission(unsealed.keys, unsealed.policy, item)
+
+
+def _decode(unsealed: Unsealed, packet: SealPacket) -> NativeCapture:
+    data = join_chunks(unsealed.keys, packet.pin_id, unsealed.chunks)
+    if (len(data), hash_bytes(data)) != (packet.capture_bytes, packet.capture_hash):
+        raise ConflictError(
+            "The chunks do not have the size and hash that the seal gives.", code="hash_mismatch"
+        )
+    try:
+        return msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=NativeCapture)
+    except ValueError as error:
+        raise InvalidError(f"The capture is not valid: {error}.") from None
+
+
+def _check_against_pin(capture: NativeCapture, packet: SealPacket, unsealed: Unsealed) -> None:
+    pin, session_id = unsealed.pin, capture.session_id
+    session_key = unsealed.keys.session_key(session_id) if session_id else 0
+    if capture.scope() != packet.scope() or session_key != pin.session_key:
+        raise ConflictError("The capture's ids or session are not its pin's.", code="pin_mismatch")
+    if capture.started_at_ms < pin.pinned_at_ms - CLOCK_SKEW_MS:
+        raise ConflictError(
+            "The request began before its pin, and cannot be pinned afterwards. Report it as an "
+            "observation, or check the sender's clock.",
+            code="pin_too_late",
+        )
+    if capture.completed_at_ms < capture.started_at_ms:
+        raise InvalidError("`completedAtMs` is before `startedAtMs`.")

@@ -1,0 +1,142 @@
+"""What the observer adds to a call, and what a seal does to the gateway's own calls.
+
+python -m loadtests.observer_speed
+"""
+
+import argparse
+import base64
+import contextlib
+import json
+import os
+import statistics
+import tempfile
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import msgspec
+
+from gateway.keyring import generate_signing_key, public_key_of
+from learning.observer import Generation, ObservedClient, Observer, ProviderResult
+from ledger.accounts.vault import MasterKeys
+from loadtests.gateway_process import GatewayProcess
+from loadtests.simulator_process import PROVIDER_KEY, start_simulator
+from loadtests.stores import Postgres
+from wire.capture import split_capture
+
+MODEL = "gemini-3.8-flash"
+GENERATE = f"/v1beta/models/{MODEL}:generateContent"
+PROMPT = {"contents": [{"parts": [{"text": "Where is my order? " * 52}]}]}
+ANSWER = ProviderResult(200, '{"candidates": [{"finishReason": "STOP"}]}')
+CALLS = 300
+SEALS = 10
+
+
+def one_image():
+    data = base64.b64encode(os.urandom(6_280_000)).decode()
+    return [{"parts": [{"inlineData": {"mimeType": "image/png", "data": data}}]}]
+
+
+def many_turns():
+    roles = ["user", "model"] * 2_025
+    return [{"role": role, "parts": [{"text": os.urandom(1_000).hex()}]} for role in roles]
+
+
+def timed_ms(work):
+    started = time.perf_counter()
+    work()
+    return (time.perf_counter() - started) * 1e3
+
+
+def spread(times_ms):
+    figures = statistics.median(times_ms), statistics.quantiles(times_ms, n=100)[-1], max(times_ms)
+    named = zip(("median", "p99", "slowest"), figures, strict=True)
+    return {"count": len(times_ms)} | {name: round(ms, 1) for name, ms in named}
+
+
+def caller(http, base_url, key):
+    url, headers = base_url + GENERATE, {"x-goog-api-key": key}
+    return lambda: http.post(url, json=PROMPT, headers=headers).raise_for_status()
+
+
+def observed_calls(observer, google_url):
+    with httpx.Client() as plain, ObservedClient(observer) as observed:
+        for name, http in (("plainCallMs", plain), ("observedCallMs", observed)):
+            call = caller(http, google_url, PROVIDER_KEY)
+            yield name, spread([timed_ms(call) for _ in range(CALLS)])
+    reports = []
+    flush_ms = timed_ms(lambda: reports.append(observer.flush()))
+    yield "flushEachMs", round(flush_ms / reports[0].delivered, 1)
+
+
+def calls_during_seals(observer, intake, call, contents):
+    """The chunks go up first, so that the calls meet nothing but seals, back to back."""
+
+    def send(packet):
+        headers = {"idempotency-key": str(uuid.uuid4())}
+        body = msgspec.json.encode(packet)
+        intake.post("/observations/native", content=body, headers=headers).raise_for_status()
+
+    seals = []
+    for _ in range(SEALS):
+        body = msgspec.json.encode({"contents": contents()})
+        capture = Generation(observer.pin_skill(), MODEL, body).evidence(ANSWER)
+        *chunks, seal = split_capture(capture, msgspec.json.encode(capture))
+        seals.append(seal)
+        for chunk in chunks:
+            send(chunk)
+    with ThreadPoolExecutor(1) as thread:
+        sealing = thread.submit(lambda: [timed_ms(lambda s=seal: send(s)) for seal in seals])
+        times_ms = []
+        while not sealing.done():
+            times_ms.append(timed_ms(call))
+    return {"sealMs": round(statistics.median(sealing.result())), "callMs": spread(times_ms)}
+
+
+def measure(gateway, google_url, public_key):
+    first = gateway.init()
+    gateway.publish_skill("Answer in one sentence.")
+    gateway.enable_learning()
+    policy_id = json.loads(gateway.command("learning", "status", "--json"))["policyId"]
+    gateway.start()
+    owner, token = first["organizationId"], first["adminToken"]
+    observer = Observer(
+        base_url=gateway.url,
+        organization_id=owner,
+        policy_id=policy_id,
+        endpoint_id=first["endpointId"],
+        token=token,
+        trusted_keys=public_key,
+        outbox=gateway.folder / "outbox",
+        timeout_seconds=10,
+    )
+    policy = f"{gateway.url}/api/v1/orgs/{owner}/agent-fabric/learning-policies/{policy_id}"
+    intake = httpx.Client(base_url=policy, headers={"authorization": f"Bearer {token}"})
+    with observer, intake, httpx.Client() as http:
+        yield from observed_calls(observer, google_url)
+        call = caller(http, gateway.url, first["gatewayKey"])
+        yield "gatewayCallMs", spread([timed_ms(call) for _ in range(CALLS)])
+        yield "oneImage", calls_during_seals(observer, intake, call, one_image)
+        yield "manyTurns", calls_during_seals(observer, intake, call, many_turns)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--postgres", action="store_true", help="start a PostgreSQL server to use")
+    options = parser.parse_args()
+    signing_key = generate_signing_key()
+    variables = {"DHARMA_MASTER_KEY": MasterKeys.generate(), "DHARMA_SIGNING_KEY": signing_key}
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        if options.postgres:
+            variables["DHARMA_DATABASE_URL"] = stack.enter_context(Postgres()).create_database()
+        google_url = stack.enter_context(start_simulator(folder)).url
+        gateway = stack.enter_context(GatewayProcess(folder, google_url, variables))
+        for name, figures in measure(gateway, google_url, public_key_of(signing_key)):
+            print(json.dumps({name: figures}), flush=True)
+
+
+if __name__ == "__main__":
+    main()
