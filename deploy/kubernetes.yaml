@@ -115,7 +115,8 @@ spec:
               exec: { command: [sleep, "5"] }
           resources:
             requests: { cpu: "1", memory: 1Gi }
-            limits: { memory: 2Gi }
+            # Room for DHARMA_BODY_MEMORY_MB (512) of large requests, and of large replies.
+            limits: { memory: 3Gi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

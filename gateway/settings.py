@@ -43,6 +43,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, rename=_variable):
     ca_file: Path | None = None
 
     log_runs: bool = True
+    pair_threads: bool = True
     journal_limit_mb: _Positive = 4096
     body_memory_mb: Annotated[int, Meta(ge=8)] = 512
     max_open_calls: _Positive = 20_000

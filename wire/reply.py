@@ -1,8 +1,7 @@
 """Reading a reply for what the ledger needs, and skipping the rest."""
 
-from types import MappingProxyType
-
 from dataclasses import dataclass
+from types import MappingProxyType
 
 import msgspec
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 
 from gateway.installation import Installation, open_installation
-from gateway.process.child import relax_collector
+from gateway.process.child import limit_winding_down, relax_collector
 from gateway.process.chores import Chore, doing
 from gateway.settings import Settings
 from learning.evidence.chunks import expire_uploads
@@ -39,22 +39,25 @@ async def work(settings: Settings, stopping: asyncio.Event, *, drains: bool) -> 
     """Any number of processes can do the upkeep. A host's journals have one drain at a time."""
     async with open_installation(settings) as installation, doing(*_upkeep(installation)):
         relax_collector()
+        stopped = asyncio.create_task(stopping.wait())
+        stopped.add_done_callback(lambda _: limit_winding_down())
         while drains and not stopping.is_set():
             with _drain_of(installation) as drain:
                 if drain is not None:
                     async with doing(Chore("drain", DRAIN_SECONDS, drain.step)):
-                        await stopping.wait()
+                        await stopped
                     return
             await asyncio.sleep(DRAIN_SECONDS)
-        await stopping.wait()
+        await stopped
 
 
 async def drain_all(settings: Settings) -> None:
     """Empty the journals of writers that have stopped, unless another process is seeing to it."""
+    limit_winding_down()
     async with open_installation(settings) as installation:
         with _drain_of(installation) as drain:
             while drain is not None and await drain.step():
-                pass
+                limit_winding_down()
 
 
 @contextlib.contextmanager

@@ -5,11 +5,12 @@ import gc
 import logging
 import os
 import signal
+import time
 from collections.abc import Awaitable, Callable
 
 import uvloop
 
-from gateway.process.logs import Log
+from gateway.process.logs import FLUSH_SECONDS, Log
 from gateway.process.scheduling import prefer_throughput
 from ledger.errors import LedgerError
 
@@ -17,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 Main = Callable[[Log, asyncio.Event], Awaitable[None]]
 
+WINDING_DOWN_SECONDS = 10
 _WATCH_SECONDS = 0.2
 
 
@@ -32,6 +34,21 @@ def run_until_stopped(main: Main, supervisor_pid: int | None = None) -> None:
         except Exception:
             logger.exception("The process failed.")
             raise SystemExit(1) from None
+
+
+def limit_winding_down() -> None:
+    """Exit regardless in a few seconds. Closing a connection to a hung database never returns.
+
+    Call it when all that is left is safe to abandon. Calling it again starts the time afresh.
+    """
+
+    def leave(*_: object) -> None:
+        logger.error("Exiting without waiting for the database. The journal is kept.")
+        time.sleep(2 * FLUSH_SECONDS)
+        os._exit(1)
+
+    signal.signal(signal.SIGALRM, leave)
+    signal.alarm(WINDING_DOWN_SECONDS)
 
 
 def relax_collector() -> None:

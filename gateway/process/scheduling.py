@@ -11,6 +11,7 @@ from pathlib import Path
 STAY_SECONDS = 2.0
 _ROAM_SECONDS = 0.02
 _THREADS = Path("/proc/self/task")
+# In a thread's `stat`, counting from after its name: the core that it last ran on.
 _CORE_FIELD = 36
 
 
@@ -34,9 +35,9 @@ class Pairing:
     every two seconds, so several serving processes spread out by themselves.
     """
 
-    def __init__(self, partner_name: str) -> None:
+    def __init__(self, partner_name: str, wanted: bool) -> None:
         self._partner_name = partner_name
-        self._cores = os.sched_getaffinity(0) if sys.platform == "linux" else set()
+        self._cores = os.sched_getaffinity(0) if sys.platform == "linux" and wanted else set()
 
     async def step(self) -> None:
         if len(self._cores) > 1:

@@ -13,7 +13,7 @@ from gateway import __version__
 from gateway.api.app import create_api
 from gateway.installation import Installation, open_installation
 from gateway.limits.shared import SharedLimits
-from gateway.process.child import relax_collector
+from gateway.process.child import limit_winding_down, relax_collector
 from gateway.process.chores import Chore, doing
 from gateway.process.connection import connection_class
 from gateway.process.logs import FLUSH_SECONDS, Log
@@ -87,11 +87,12 @@ async def serve(settings: Settings, post: Post, log: Log, stopping: asyncio.Even
         )
         relax_collector()
         async with doing(
-            Chore("pairing", STAY_SECONDS, Pairing(THREAD_NAME).step),
+            Chore("pairing", STAY_SECONDS, Pairing(THREAD_NAME, settings.pair_threads).step),
             Chore("run log", FLUSH_SECONDS, note_runs),
             Chore("metrics", 1, lambda: asyncio.to_thread(board.post, counts())),
         ):
             await _run_server(settings, router, post.sockets, stopping)
+            limit_winding_down()
         monitor.catch_up()
 
 

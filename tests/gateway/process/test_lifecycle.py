@@ -123,3 +123,17 @@ def test_an_admin_port_takes_the_api_and_metrics_and_serves_no_models(start_gate
     for path, statuses in expected.items():
         urls = (gateway.url + path, gateway.admin_url + path)
         assert [gateway.http.get(url, headers=headers).status_code for url in urls] == statuses
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there is only one core to choose")
+def test_the_two_busy_threads_share_a_core_and_the_others_are_free(gateway, tenant):
+    def placed():
+        assert tenant.call().status_code == 200
+        for process in gateway.server.processes():
+            cores = {each.id: os.sched_getaffinity(each.id) for each in process.threads()}
+            confined = [each for each in cores.values() if each != os.sched_getaffinity(0)]
+            if len(confined) == 2 and confined[0] == confined[1] == cores[process.pid]:
+                return len(confined[0]) == 1
+        return False
+
+    eventually(placed)
