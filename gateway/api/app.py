@@ -15,7 +15,7 @@ from gateway.api.controllers.bindings import Bindings, Pools
 from gateway.api.controllers.budgets import Budgets
 from gateway.api.controllers.endpoints import Endpoints
 from gateway.api.controllers.feedback import RunFeedback
-from gateway.api.controllers.observations import SEALS_AT_ONCE, Observations
+from gateway.api.controllers.observations import Observations
 from gateway.api.controllers.organizations import Organizations, Resources
 from gateway.api.controllers.pins import Pins
 from gateway.api.controllers.policies import Policies
@@ -31,6 +31,7 @@ from gateway.api.controllers.windows import Windows
 from gateway.api.controllers.withdrawals import Withdrawals
 from gateway.api.errors import reply_to_error
 from gateway.api.openapi import describe
+from gateway.api.seals import SealSlots
 from gateway.installation import Installation
 from gateway.limits.limiter import LocalLimiter
 
@@ -74,7 +75,7 @@ def create_api(installation: Installation, on_change: Callable[[], Awaitable[Non
                 "installation": installation,
                 "on_change": on_change,
                 "limiter": limiter,
-                "seal_slots": asyncio.Semaphore(SEALS_AT_ONCE),
+                "seal_slots": SealSlots(),
             }
         ),
         request_class=Call,

@@ -75,7 +75,8 @@ async def windows(
     page = await session.read(list_windows, policy.organization_id, policy.id, limit, cursor)
     rows = [(each.number, each.id, each.state, each.erased_members) for each in page.items]
     header = ("NUMBER", "ID", "STATUS", "ERASED")
-    return Report(page, aligned([header, *rows]) if rows else "There are no windows yet.")
+    more = [f"For more, add --cursor {page.next_cursor}"] if page.next_cursor else []
+    return Report(page, [*aligned([header, *rows]), *more] if rows else "There are no windows yet.")
 
 
 @evidence.command()

@@ -45,7 +45,7 @@ def erase_members(
     tx.execute(_MARK, marks)
     erase_bytes(tx, store, extents)
     release_attachments(tx, store, uses)
-    note_erasures(tx, Counter(row.batch for row in rows if row.batch))
+    note_erasures(tx, store, Counter(row.batch for row in rows if row.batch))
     if reason == "withdrawn":
         forget_runs(tx, store, member_ids)
     else:

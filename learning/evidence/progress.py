@@ -16,11 +16,12 @@ class LaneCounts(View, frozen=True):
 
 
 class Progress(View, frozen=True):
-    """The first three are the policy's. The rest count all that its endpoint has ever stored."""
+    """The first four are the policy's. The rest count all that its endpoint has ever stored."""
 
     partial_batch: int
     batch_size: int
     windows: int
+    expired_windows: int
     requests: int
     # As each request was stored.
     lanes: LaneCounts
@@ -43,6 +44,7 @@ def read_progress(tx: Connection, policy: Policy) -> Progress:
         else 0,
         batch_size=WINDOW_SIZE,
         windows=store.windows.get(policy.id, 0),
+        expired_windows=store.expired_windows.get(policy.id, 0),
         requests=store.members,
         lanes=LaneCounts(**store.lanes),
         repeated_held_out_groups=store.repeated_groups,

@@ -45,6 +45,8 @@ class Store(msgspec.Struct, array_like=True):
     # The last withdrawal of the whole endpoint: when it was, and how far the store had come.
     withdrawn_at_ms: int = -1
     withdrawn_before_position: int = 0
+    # By policy.
+    expired_windows: dict[str, int] = {}
 
     @property
     def first_position(self) -> int:

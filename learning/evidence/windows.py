@@ -80,13 +80,17 @@ def join_batch(
     return batch.first_position
 
 
-def note_erasures(tx: Connection, erased_by_batch: Mapping[int, int]) -> None:
+def note_erasures(tx: Connection, store: Store, erased_by_batch: Mapping[int, int]) -> None:
     erased = windows.c.erased_members + bindparam("more")
     emptied = (windows.c.state == "queued") & (erased >= WINDOW_SIZE)
     noting = update(windows).where(windows.c.batch == bindparam("wanted"))
     if rows := [{"wanted": batch, "more": more} for batch, more in erased_by_batch.items()]:
         state = case((emptied, "expired"), else_=windows.c.state)
         tx.execute(noting.values(erased_members=erased, state=state), rows)
+        # A window's last member is erased once, so those that are expired have just become so.
+        touched = select(windows.c.policy_id).where(windows.c.batch.in_(list(erased_by_batch)))
+        for policy_id in tx.scalars(touched.filter_by(state="expired")):
+            count(store.expired_windows, policy_id)
 
 
 def list_windows(

@@ -107,11 +107,11 @@ def _of_review(now: Circumstances) -> Iterator[Blocker]:
 
 
 def _windows(progress: Progress) -> Blocker:
-    if progress.windows:
+    if queued := progress.windows - progress.expired_windows:
         return Blocker(
             "windows_unreviewed",
             "review",
-            f"Frozen windows that have not been reviewed: {progress.windows}. "
+            f"Frozen windows that have not been reviewed: {queued}. "
             "This version of the gateway collects evidence, and does not review it.",
             "Read them under the policy's `/windows`. Their content is kept until it expires.",
         )
@@ -119,7 +119,7 @@ def _windows(progress: Progress) -> Blocker:
     return Blocker(
         "awaiting_traffic",
         "review",
-        f"The first window has {progress.partial_batch} of its {progress.batch_size} requests.",
+        f"The next window has {progress.partial_batch} of its {progress.batch_size} requests.",
         f"Send about {round(missing * _REQUESTS_PER_MEMBER)} more: a fifth of traffic is held out.",
     )
 

@@ -15,9 +15,6 @@ from wire.json_layout import brackets, depth
 from wire.observation import MAX_OBSERVATION_BYTES, MAX_OBSERVATION_DEPTH, Observation
 from wire.outcome import EvidenceReceipt
 
-# Each holds several copies of up to 8 MiB, in the process that serves.
-SEALS_AT_ONCE = 2
-
 
 class Observations(Controller):
     path = POLICY + "/observations"
@@ -55,7 +52,7 @@ class Observations(Controller):
         if isinstance(packet, ChunkPacket):
             return await database.write(take_chunk, envelope, keys, packet)
         trusted = request.keyring.trusted_keys()
-        async with request.app.state.seal_slots:
+        async with request.app.state.seal_slots.take():
             return await seal_capture(database, envelope, keys, trusted, packet)
 
 

@@ -117,3 +117,10 @@ async def test_a_request_that_is_past_its_retention_is_refused(customer, monkeyp
     assert await customer.refused(409, OBSERVATION) == "evidence_expired"
     monkeypatch.setattr(intake, "now_ms", lambda: end_ms - 1)
     assert (await customer.observe())["sealed"]
+
+
+@one_database
+async def test_an_id_can_have_200_characters(customer):
+    for name in ("logicalRequestId", "sessionId"):
+        await customer.observe(**{name: "a" * 200})
+        await customer.refused(400, OBSERVATION | {name: "a" * 201})

@@ -11,6 +11,7 @@ from learning.policies.access import open_policy
 from ledger.clock import DAY_MS, now_ms
 from ledger.errors import ConflictError
 from tests.gateway.api.studio import one_database
+from tests.learning.archive import Archive
 from tests.ledger.books import Books, answered, timed_out
 
 STUDY = {"studyId": "pilot"}
@@ -153,3 +154,15 @@ async def test_studies_on_one_endpoint_each_keep_their_partial_batch(studio, sen
     one, other = [(await read(studio, each))["progress"] for each in ids]
     assert min(one["partialBatch"], other["partialBatch"]) > 0
     assert one["partialBatch"] + other["partialBatch"] == one["lanes"]["learning"]
+
+
+async def test_a_window_whose_content_is_gone_no_longer_waits_for_review(studio, installation):
+    archive = await Archive.open(installation, studio.tenant)
+    await archive.fill(200)
+    await archive.withdraw(everything=True)
+    progress = (await read(studio))["progress"]
+    assert (progress["windows"], progress["expiredWindows"]) == (2, 2)
+    assert "awaiting_traffic" in await blockers(studio)
+
+    await archive.withdraw(run_id=(await archive.fill(100))[0])
+    assert "reviewed: 1." in (await blockers(studio))["windows_unreviewed"]["message"]

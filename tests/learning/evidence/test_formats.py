@@ -54,6 +54,7 @@ def test_a_requests_facts_in_the_first_format_are_read():
 def test_a_store_in_the_first_format_is_read():
     row = [1, "endpoint", "owner", 2, 3, 4, {"policy": [5, 6, ["member"]]}, {"policy": 7}]
     row += [{"unused": 8}, 9, {"a": 10}, {"b": 11}, {"c": 12}, True, False, 13, 14]
+    row += [{"policy": 15}]
     assert msgspec.msgpack.decode(stored(row), type=Store) == Store(
         id=1,
         endpoint_id="endpoint",
@@ -72,6 +73,7 @@ def test_a_store_in_the_first_format_is_read():
         has_feedback=False,
         withdrawn_at_ms=13,
         withdrawn_before_position=14,
+        expired_windows={"policy": 15},
     )
 
 
