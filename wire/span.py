@@ -106,14 +106,16 @@ def _edit_instruction(body: Body, instruction: Slot, skill_text: str | None) -> 
 
 def _end_of_parts(text: bytes, instruction: Slot) -> tuple[int, int | None]:
     """How many parts there are, and where their list closes. Google takes one with no list."""
-    try:
-        count = len(_decode_usual(text[instruction.start : instruction.end]).parts)
-        return count, text.rindex(b"]", instruction.start, instruction.end)
-    except msgspec.DecodeError:
-        slot = _parts_slot(text, instruction)
-        return len(_parts(text, instruction)), None if text.startswith(
-            b"{", slot.start
-        ) else slot.end - 1
+    own = text[instruction.start : instruction.end]
+    if own.count(b'"parts"') == 1:
+        try:
+            return len(_decode_usual(own).parts), instruction.start + own.rindex(b"]")
+        except msgspec.DecodeError:
+            pass
+    slot = _parts_slot(text, instruction)
+    return (
+        (1, None) if text.startswith(b"{", slot.start) else (len(items(text, slot)), slot.end - 1)
+    )
 
 
 def _parts(text: bytes, instruction: Slot) -> list[Slot]:
