@@ -4,7 +4,17 @@ import functools
 from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
-from sqlalchemy import CompoundSelect, Connection, Table, delete, insert, literal, select, union_all
+from sqlalchemy import (
+    Connection,
+    Executable,
+    Table,
+    delete,
+    func,
+    insert,
+    literal,
+    select,
+    union_all,
+)
 from sqlalchemy.sql.dml import Insert
 
 from learning.evidence.stores import Store
@@ -97,11 +107,16 @@ def _among(table: Table, dialect: str) -> Any:
 
 
 @functools.cache
-def _lookup(dialect: str) -> CompoundSelect[int, int]:
-    # One statement, so that a group that is being moved is seen in one table or the other.
-    return union_all(
-        *(select(table).where(_among(table, dialect)) for table in (new_groups, groups))
-    )
+def _lookup(dialect: str) -> Executable:
+    """One statement, so that a group that is being moved is seen in one table or the other."""
+    tables = new_groups, groups
+    if dialect == "sqlite":
+        return union_all(*(select(table).where(_among(table, dialect)) for table in tables))
+    # PostgreSQL keeps a plan that it made for small tables, and as a join this would scan them.
+    wanted = select(integers(dialect).label("key")).subquery()
+    lanes = (select(t.c.lane).where(t.c.key == wanted.c.key).scalar_subquery() for t in tables)
+    found = select(wanted.c.key, func.coalesce(*lanes).label("lane")).subquery()
+    return select(found).where(found.c.lane.is_not(None))
 
 
 @functools.cache
