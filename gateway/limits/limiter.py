@@ -88,7 +88,7 @@ class Meter:
         self.check_concurrency(limits)
         self._refill(limits.requests_per_minute, limits.tokens_per_minute)
         request_wait = self._requests.wait_seconds(1)
-        token_wait = self._tokens.wait_seconds(tokens)
+        token_wait = self._tokens.wait_seconds(tokens) if limits.tokens_per_minute else 0.0
         if limits.tokens_per_minute and token_wait > max(request_wait, 0):
             raise LimitReachedError("tokens_per_minute", limits.tokens_per_minute, token_wait)
         if limits.requests_per_minute and request_wait > 0:

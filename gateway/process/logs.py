@@ -18,7 +18,7 @@ FLUSH_SECONDS = 0.1
 _STANDARD_ERROR = 2
 _RECORD_FIELDS = frozenset(vars(logging.makeLogRecord({}))) | {"message", "color_message"}
 
-_encode = msgspec.json.Encoder(enc_hook=str).encode
+_encode_lines = msgspec.json.Encoder(enc_hook=str).encode_lines
 
 
 class Log(logging.Handler):
@@ -58,21 +58,20 @@ class Log(logging.Handler):
 
     def _write_queued(self) -> None:
         # Several processes share the pipe, and only writes this small are never interleaved.
-        batch = bytearray()
-        for _ in range(len(self._queued)):
-            line = _encode(self._queued.popleft())
-            if len(batch) + len(line) >= select.PIPE_BUF:
-                _write(batch)
-            batch += line
-            batch += b"\n"
-        _write(batch)
+        text = _encode_lines([self._queued.popleft() for _ in range(len(self._queued))])
+        start = 0
+        while start < len(text):
+            last = text.rfind(b"\n", start, start + select.PIPE_BUF)
+            end = 1 + (last if last >= 0 else text.index(b"\n", start))
+            _write(text[start:end])
+            start = end
 
 
 class DirectLog(logging.Handler):
     """For the supervisor, which forks and so may have no thread."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        _write(bytearray(_encode(describe(record)) + b"\n"))
+        _write(_encode_lines([describe(record)]))
 
 
 def describe(record: logging.LogRecord) -> dict[str, object]:
@@ -91,9 +90,8 @@ def describe(record: logging.LogRecord) -> dict[str, object]:
     return line
 
 
-def _write(batch: bytearray) -> None:
+def _write(lines: bytes) -> None:
     # A log that is full or closed is no reason to stop.
     with contextlib.suppress(OSError):
-        while batch:
-            del batch[: os.write(_STANDARD_ERROR, batch)]
-    batch.clear()
+        while lines:
+            lines = lines[os.write(_STANDARD_ERROR, lines) :]

@@ -29,17 +29,18 @@ class Router:
         self._unready_reason = unready_reason
         self._admin_port = admin_port
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         path: str = scope["path"]
         on_admin_port = self._admin_port is not None and scope["server"][1] == self._admin_port
         if path.startswith("/v1") and not on_admin_port:
-            await self._ingress.serve(Downstream(scope, receive, send))
-            return
+            return self._ingress.serve(Downstream(scope, receive, send))
         administers = on_admin_port or self._admin_port is None
         if administers and path.startswith(_ADMIN_PREFIXES):
-            await self._api(scope, receive, send)
-            return
-        downstream = Downstream(scope, receive, send)
+            return self._api(scope, receive, send)
+        return self._answer_ourselves(Downstream(scope, receive, send), administers)
+
+    async def _answer_ourselves(self, downstream: Downstream, administers: bool) -> None:
+        path = downstream.path
         if path in ("/healthz", "/readyz"):
             await downstream.finish(self._probe(path))
         elif administers and path == "/metrics":

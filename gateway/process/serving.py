@@ -69,7 +69,7 @@ async def serve(settings: Settings, post: Post, log: Log, stopping: asyncio.Even
 
         def counts() -> bytes:
             monitor.catch_up()
-            monitor.counts.open_calls = ingress.open_calls.size
+            monitor.counts.open_calls = gateway.open_calls.size
             monitor.counts.snapshot_age_seconds = gateway.keeper.age_seconds
             return msgspec.msgpack.encode(monitor.counts)
 

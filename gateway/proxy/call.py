@@ -8,6 +8,7 @@ import msgspec
 from gateway.limits.limiter import Admission
 from gateway.limits.shared import SharedLimits
 from gateway.proxy.allowance import Allowance, Share
+from gateway.proxy.cohort import Cohort
 from gateway.proxy.dialect import Dialect, Outbound, Request
 from gateway.proxy.downstream import Downstream
 from gateway.proxy.refusal import Reply
@@ -40,6 +41,7 @@ class Gateway(msgspec.Struct, frozen=True, kw_only=True):
     dialects: tuple[Dialect, ...]
     request_memory: Allowance
     reply_memory: Allowance
+    open_calls: Cohort = msgspec.field(default_factory=Cohort)
     # Each endpoint and model for which Google has been seen to take no system instruction.
     instruction_refusers: set[tuple[str, str]] = msgspec.field(default_factory=set)
 

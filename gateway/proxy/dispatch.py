@@ -92,8 +92,10 @@ async def _attempt(gateway: Gateway, call: Call, run: Run, secret: str) -> Reply
     # With no deadline from the client, a stream may outlast the time allowed for retries.
     open_ended = streamed and "x-server-timeout" not in call.upstream_headers
     seconds = max(call.seconds_left, 0) + _DEADLINE_GRACE_SECONDS
+    # The calls that are ready together share one write.
+    await gateway.open_calls
     try:
-        await gateway.journal.commit()
+        gateway.journal.flush()
     except JournalFullError as full:
         attempt.outcome, attempt.reason = "not_sent", "JOURNAL_FULL"
         raise RefusalError(503, attempt.reason, str(full), retry_after_seconds=1) from None

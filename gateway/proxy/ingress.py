@@ -5,7 +5,6 @@ from typing import Protocol
 
 from gateway.proxy.admission import admit, authenticate, limit
 from gateway.proxy.call import Call, Gateway
-from gateway.proxy.cohort import Cohort
 from gateway.proxy.dispatch import dispatch
 from gateway.proxy.downstream import Downstream
 from gateway.proxy.idempotency import claim
@@ -31,21 +30,21 @@ class Ingress:
     def __init__(self, gateway: Gateway, monitor: Monitor) -> None:
         self._gateway = gateway
         self._monitor = monitor
-        self.open_calls = Cohort()
 
     async def serve(self, downstream: Downstream) -> None:
-        call = Call(downstream)
-        self.open_calls.size += 1
+        gateway, call = self._gateway, Call(downstream)
+        gateway.open_calls.size += 1
         try:
-            await self._pass_through_phases(self._gateway, call)
+            await self._pass_through_phases(gateway, call)
             if call.run is not None:
-                await self._commit(call, call.run)
+                await gateway.open_calls
+                self._commit(call, call.run)
             elif call.claimed_run_id is not None:
-                await self._gateway.claims.release(call.claimed_run_id)
+                await gateway.claims.release(call.claimed_run_id)
             if call.reply is not None:
                 await downstream.finish(call.reply)
         finally:
-            self.open_calls.size -= 1
+            gateway.open_calls.size -= 1
             if call.request_memory is not None:
                 call.request_memory.set(0)
             if call.reply_memory is not None:
@@ -54,7 +53,7 @@ class Ingress:
                 await call.upstream.close()
 
     async def _pass_through_phases(self, gateway: Gateway, call: Call) -> None:
-        others = self.open_calls
+        others = gateway.open_calls
         try:
             if others.size > gateway.settings.max_open_calls:
                 raise unavailable("OVERLOADED", "The gateway has too many calls under way.")
@@ -67,7 +66,6 @@ class Ingress:
                 await reserve(gateway, call)
                 await others
                 await dispatch(gateway, call)
-                await others
                 await relay(gateway, call)
                 await others
         except RefusalError as refusal:
@@ -84,10 +82,10 @@ class Ingress:
             if call.run is not None:
                 self._monitor.run_ended(call.run)
 
-    async def _commit(self, call: Call, run: Run) -> None:
+    def _commit(self, call: Call, run: Run) -> None:
         """The run's end is on disk before the reply's last byte leaves, and its headers say so."""
         try:
-            await self._gateway.journal.commit()
+            self._gateway.journal.flush()
         except JournalFullError:
             # The client still gets what has been paid for. The writer goes on trying.
             if run.evidence_status == "enrolled":

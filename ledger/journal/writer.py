@@ -92,12 +92,6 @@ class JournalWriter:
         self._open_runs -= 1
         self._add(frame(record))
 
-    async def commit(self) -> None:
-        """Flush, after giving the other calls that are ready their turn to share the write."""
-        if self._open_runs > 1 or len(self._frames) > 1:
-            await asyncio.sleep(0)
-        self.flush()
-
     def flush(self) -> None:
         """After a failure the frames are kept, and the next flush covers any torn one."""
         if not self._frames:
