@@ -72,7 +72,8 @@ def test_dead_children_are_replaced_and_a_killed_supervisor_leaves_no_orphans(st
     supervisor, *children = gateway.server.processes()
     for child in children:
         child.kill()
-    eventually(lambda: not any(map(is_running, children)))
+    # Reaped, and not just a zombie: until its last thread ends, our old connection looks open.
+    eventually(lambda: not any(child.is_running() for child in children))
     eventually(lambda: tenant.call().status_code == 200)
     assert tenant.receipt(tenant.call())["status"] == "completed"
 
