@@ -1,7 +1,7 @@
-"""What a limiter is, and the one that counts within a single process."""
+"""The rule for a key's limits, and the limiter that counts within a single process."""
 
 from collections.abc import Callable
-from typing import Literal, Protocol
+from typing import Literal
 
 from ledger.accounts.tokens import KeyLimits
 
@@ -33,11 +33,6 @@ class Admission:
     def finish(self, used_tokens: int) -> None:
         """Free the call's slot, and charge or refund what the estimate missed."""
         self._release(used_tokens - self._estimated_tokens)
-
-
-class Limiter(Protocol):
-    async def admit(self, key_id: str, limits: KeyLimits, estimated_tokens: int) -> Admission:
-        """Raises LimitReachedError, having consumed nothing."""
 
 
 class Bucket:
@@ -128,6 +123,7 @@ class LocalLimiter:
         return len(self._meters)
 
     async def admit(self, key_id: str, limits: KeyLimits, estimated_tokens: int) -> Admission:
+        """Raises LimitReachedError, having consumed nothing."""
         meter = self._meters.get(key_id)
         if meter is None:
             meter = self._meters[key_id] = Meter(self._clock)

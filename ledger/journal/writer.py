@@ -175,12 +175,12 @@ class JournalWriter:
 
     def _survey(self) -> None:
         """The limit is on all the host's journals together, dead writers' too."""
-        self.backlog_bytes = backlog_bytes(self._root)
-        self._room_bytes = self._limit_bytes - self.backlog_bytes
+        waiting_bytes = backlog_bytes(self._root)
+        self._room_bytes = self._limit_bytes - waiting_bytes
         self._disk_free_bytes = shutil.disk_usage(self._root).free
         # The part of that room which is not for content.
         self._no_content_bytes = self._room_bytes - min(
-            int(self._limit_bytes * CONTENT_SHARE_OF_LIMIT) - self.backlog_bytes,
+            int(self._limit_bytes * CONTENT_SHARE_OF_LIMIT) - waiting_bytes,
             self._disk_free_bytes - CONTENT_DISK_MARGIN_BYTES,
         )
         self._surveyed_at = time.monotonic()
