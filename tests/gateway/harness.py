@@ -20,6 +20,12 @@ from loadtests.gateway_process import GatewayProcess
 MODEL = "gemini-3.8-flash"
 PROMPT = {"contents": [{"role": "user", "parts": [{"text": "Hello"}]}]}
 OPERATOR = Actor("test", "operator")
+# A micro-dollar for an input token, ten for an output token and a tenth for a cached one.
+PRICE = {
+    "inputMicrousdPerMtok": 1_000_000,
+    "cachedMicrousdPerMtok": 100_000,
+    "outputMicrousdPerMtok": 10_000_000,
+}
 CREDENTIAL_KINDS = ("developer_key", "vertex_express_key", "vertex_service_account")
 
 
@@ -29,6 +35,14 @@ def eventually(condition, seconds=10):
     while not (value := condition()):
         assert time.monotonic() < deadline, f"It did not happen within {seconds} s."
         time.sleep(0.02)
+    return value
+
+
+async def until(condition, seconds=30):
+    """`eventually`, for a condition that is awaited."""
+    async with asyncio.timeout(seconds):
+        while not (value := await condition()):
+            await asyncio.sleep(0.02)
     return value
 
 
@@ -157,6 +171,13 @@ class Tenant:
 
     def publish_skill(self, text):
         return self.api("POST", f"/endpoints/{self.endpoint_id}/skills", {"text": text})
+
+    def set_price(self, model=MODEL, price=PRICE):
+        override = {"model": model, "price": price, "organizationId": self.id}
+        self.gateway.api("POST", "/price-overrides", override)
+
+    def set_cap(self, microusd):
+        self.api("PATCH", "/budget", {"dailyMicrousd": microusd})
 
     def enrol(self, cap_microusd=0):
         """Consent to keep content. It is in force when this returns. With a cap, learning runs."""

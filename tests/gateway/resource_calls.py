@@ -5,12 +5,6 @@ import json
 from ledger.runs.verification import verify_ledger
 from tests.gateway.harness import MODEL, OPERATOR, PROMPT, eventually
 
-# A micro-dollar for an input token, ten for an output token and one for a token kept an hour.
-PRICE = {
-    "inputMicrousdPerMtok": 1_000_000,
-    "cachedMicrousdPerMtok": 100_000,
-    "outputMicrousdPerMtok": 10_000_000,
-}
 SHORT = PROMPT | {"generationConfig": {"maxOutputTokens": 1024}}
 
 
@@ -72,15 +66,6 @@ def make_batch(tenant, source, model=MODEL, operation="batchGenerateContent", **
         config = {"requests": {"requests": [{"request": each} for each in source]}}
     body = {"batch": {"inputConfig": config}}
     return send(tenant, "POST", f"models/{model}:{operation}", body, **headers)
-
-
-def set_price(tenant, model=MODEL):
-    override = {"model": model, "price": PRICE, "organizationId": tenant.id}
-    tenant.gateway.api("POST", "/price-overrides", override)
-
-
-def set_cap(tenant, microusd):
-    tenant.api("PATCH", "/budget", {"dailyMicrousd": microusd})
 
 
 def charged(tenant, reply):

@@ -5,10 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from gateway.simulator.control import Answer, Fault
-from tests.gateway.harness import MODEL, PROMPT, eventually, reason_of
+from tests.gateway.harness import PROMPT, eventually, reason_of
 
-# A micro-dollar for an input token and ten for an output token.
-PRICE = {"inputMicrousdPerMtok": 1_000_000, "outputMicrousdPerMtok": 10_000_000}
 # `limited(1000)` reserves a little over 10,000, and costs about 1,600.
 ROOM_FOR_ONE = 15_000
 UNPRICED = "gemini-experimental"
@@ -16,15 +14,6 @@ UNPRICED = "gemini-experimental"
 
 def limited(tokens):
     return PROMPT | {"generationConfig": {"maxOutputTokens": tokens}}
-
-
-def set_price(tenant, model=MODEL):
-    override = {"model": model, "price": PRICE, "organizationId": tenant.id}
-    tenant.gateway.api("POST", "/price-overrides", override)
-
-
-def set_cap(tenant, microusd):
-    tenant.api("PATCH", "/budget", {"dailyMicrousd": microusd})
 
 
 def cost_of(reply):
@@ -42,7 +31,7 @@ def metadata_of(reply):
 
 @pytest.fixture
 def tenant(tenant):
-    set_price(tenant)
+    tenant.set_price()
     return tenant
 
 
@@ -96,7 +85,7 @@ def test_a_key_that_has_spent_its_cap_leaves_the_other_keys_alone(tenant):
 
 @pytest.mark.parametrize("skill", [None, "Answer in French. " * 50])
 def test_the_suggested_output_limit_fits_with_little_to_spare(tenant, skill):
-    set_cap(tenant, ROOM_FOR_ONE)
+    tenant.set_cap(ROOM_FOR_ONE)
     tenant.api("PATCH", body={"markupBasisPoints": 1250})
     if skill:
         tenant.publish_skill(skill)
@@ -109,7 +98,7 @@ def test_the_suggested_output_limit_fits_with_little_to_spare(tenant, skill):
 
 
 def test_a_call_waits_for_another_calls_hold(tenant, google):
-    set_cap(tenant, ROOM_FOR_ONE)
+    tenant.set_cap(ROOM_FOR_ONE)
     google.configure(delay_seconds=0.1)
 
     with ThreadPoolExecutor() as threads:
@@ -120,7 +109,7 @@ def test_a_call_waits_for_another_calls_hold(tenant, google):
 
 
 def test_a_call_that_cannot_wait_for_a_hold_is_told_to_retry(tenant, google):
-    set_cap(tenant, ROOM_FOR_ONE)
+    tenant.set_cap(ROOM_FOR_ONE)
     tenant.script(Answer(chunk_delay_seconds=0.4))
     holder = tenant.call("streamGenerateContent?alt=sse", limited(1000), stream=True)
 
@@ -137,33 +126,33 @@ def test_a_lowered_a_raised_and_a_removed_cap_reach_a_running_gateway(tenant, ga
         gateway.command("budget", "set", "--org", tenant.id, "--daily-usd", amount)
         return eventually(lambda: tenant.call().status_code == status, seconds=3)
 
-    set_cap(tenant, 10**9)
+    tenant.set_cap(10**9)
     assert tenant.call().status_code == 200
     assert after("0.01", 429)
     assert after("5", 200)
-    set_cap(tenant, 0)
+    tenant.set_cap(0)
     assert eventually(lambda: tenant.call().status_code == 429, seconds=3)
-    set_cap(tenant, None)
+    tenant.set_cap(None)
     assert tenant.call().status_code == 200
 
 
 def test_spending_from_before_a_cap_was_set_counts_against_it(tenant):
     paid = tenant.call()
     tenant.receipt(paid)
-    set_cap(tenant, 11_000)
+    tenant.set_cap(11_000)
 
     assert metadata_of(tenant.call(body=limited(1000)))["settledMicrousd"] == str(cost_of(paid))
 
 
 def test_an_unpriced_model_is_refused_under_a_cap_until_it_has_a_price(tenant, google):
-    set_cap(tenant, 10**9)
+    tenant.set_cap(10**9)
 
     refused = tenant.call(model=UNPRICED)
     assert (refused.status_code, reason_of(refused)) == (400, "MODEL_NOT_PRICED")
     assert f"price set {UNPRICED}" in refused.json()["error"]["message"]
     assert google.tally().received == 0
 
-    set_price(tenant, UNPRICED)
+    tenant.set_price(UNPRICED)
     paid = tenant.call(model=UNPRICED)
     assert cost_of(paid) == priced_tokens(paid)
 
@@ -176,7 +165,7 @@ def test_with_no_cap_an_unpriced_model_is_served_and_can_be_priced_afterwards(te
     assert "x-dharma-cost-microusd" not in reply.headers
     assert tenant.receipt(reply)["costMicrousd"] is None
 
-    set_price(tenant, UNPRICED)
+    tenant.set_price(UNPRICED)
     decision = {"matching": {}, "resolution": "priced", "reason": "the price is known"}
     tenant.api("POST", "/reconciliations/bulk", decision)
     assert tenant.receipt(reply)["costMicrousd"] == priced_tokens(reply)
@@ -193,7 +182,7 @@ def test_with_no_cap_an_unpriced_model_is_served_and_can_be_priced_afterwards(te
 def test_a_retry_needs_a_reservation_of_its_own_if_the_first_may_have_been_billed(
     tenant, google, fault, cap, status, outcomes
 ):
-    set_cap(tenant, cap)
+    tenant.set_cap(cap)
     tenant.script(Fault(fault, headers={"retry-after": "0"}))
 
     reply = tenant.call(body=limited(1000))
@@ -224,8 +213,8 @@ def test_an_override_and_a_markup_price_one_organization_alone(tenant, gateway):
 def test_a_timeout_holds_its_reservation_until_it_is_reconciled(gateway, way):
     # Vertex takes a deadline this short.
     tenant = gateway.new_tenant("vertex_express_key")
-    set_price(tenant)
-    set_cap(tenant, ROOM_FOR_ONE)
+    tenant.set_price()
+    tenant.set_cap(ROOM_FOR_ONE)
     tenant.script(Fault("hang"))
 
     late = tenant.call(body=limited(1000), headers={"x-server-timeout": "0.5"})

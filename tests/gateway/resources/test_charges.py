@@ -12,8 +12,6 @@ from tests.gateway.resource_calls import (
     make_batch,
     make_cache,
     send,
-    set_cap,
-    set_price,
     upload,
 )
 
@@ -24,7 +22,7 @@ IMAGEN = "models/imagen-4.0-generate-001:predict"
 
 @pytest.fixture(autouse=True)
 def _round_prices(tenant):
-    set_price(tenant)
+    tenant.set_price()
 
 
 def cost_of(reply):
@@ -43,7 +41,7 @@ def half_price(responses):
 
 
 def test_a_cache_pays_ahead_for_its_life_and_gets_back_what_it_did_not_use(gateway, tenant, google):
-    set_cap(tenant, 10**6)
+    tenant.set_cap(10**6)
     tenant.publish_skill("Answer in French.")
     made = make_cache(tenant)
     name = made.json()["name"]
@@ -66,7 +64,7 @@ def test_a_cache_pays_ahead_for_its_life_and_gets_back_what_it_did_not_use(gatew
 
 
 def test_a_cache_that_a_cap_could_not_keep_is_not_made_or_extended(tenant, google):
-    set_cap(tenant, 100_000)
+    tenant.set_cap(100_000)
     name = make_cache(tenant).json()["name"]
     refused = [
         make_cache(tenant, "86400s"),
@@ -80,7 +78,7 @@ def test_a_cache_that_a_cap_could_not_keep_is_not_made_or_extended(tenant, googl
 
 def test_a_batch_holds_its_cap_until_it_is_charged_though_nobody_polls(gateway, tenant, google):
     google.configure(batch_seconds=3600)
-    set_cap(tenant, 20_000)
+    tenant.set_cap(20_000)
     made = make_batch(
         tenant, [SHORT, SHORT, {"contents": [], "generationConfig": {"maxOutputTokens": 1}}]
     )
@@ -162,11 +160,11 @@ def test_images_are_reserved_as_asked_and_charged_as_made(tenant, google):
         body = {"instances": [{"prompt": prompt}], "parameters": {"sampleCount": count}}
         return send(tenant, "POST", route, body)
 
-    set_cap(tenant, 150_000)
+    tenant.set_cap(150_000)
     assert reason_of(generate("A cat.", None)) == "BUDGET_EXCEEDED"
     assert cost_of(generate("An unsafe cat.", 3)) == 80_000
     assert reason_of(generate("A cat.", "2")) == "BUDGET_EXCEEDED"
-    set_price(tenant, "imagen-9")
+    tenant.set_price("imagen-9")
     assert reason_of(generate("A cat.", 1, "models/imagen-9:predict")) == "MODEL_NOT_PRICED"
     assert len(google.calls()) == 1
 
@@ -175,7 +173,7 @@ def test_work_of_unknown_cost_is_never_free_and_is_refused_under_a_cap(gateway):
     tenant = gateway.new_tenant(funding="byok")
     video = ("POST", "models/veo-3.1-generate-preview:predictLongRunning", {})
     assert tenant.receipt(send(tenant, *video))["costBasis"] == "unknown"
-    set_cap(tenant, 10**9)
+    tenant.set_cap(10**9)
     assert reason_of(send(tenant, *video)) == "COST_NOT_KNOWN"
 
 
