@@ -1,7 +1,7 @@
 """Finding what an option names: by id, by name, or because it is the only one."""
 
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from sqlalchemy import Connection, select
 
@@ -13,6 +13,9 @@ from ledger.accounts.organizations import Organization, get_organization, list_o
 from ledger.accounts.tables import endpoints, tokens
 from ledger.accounts.tokens import Token, get_token, list_tokens
 from ledger.errors import InvalidError, NotFoundError
+
+if TYPE_CHECKING:
+    from learning.policies.policy import Policy
 
 MAX_CHOICES_SHOWN = 12
 
@@ -67,6 +70,14 @@ def choose_endpoint(
         studied = set(tx.scalars(select(proofs.c.endpoint_id).filter_by(organization_id=owner_id)))
         choices = [each for each in choices if each.id not in studied]
     return choose(choices, endpoint, "endpoint", "with --endpoint")
+
+
+def choose_policy(tx: Connection, actor: Actor, org: str | None, endpoint: str | None) -> "Policy":
+    # Most commands have no use for it, and it would slow their start by a sixth.
+    from learning.policies.enrolment import get_policy
+
+    chosen = choose_endpoint(tx, actor, org, endpoint)
+    return get_policy(tx, actor, chosen.organization_id, chosen.id)
 
 
 def choose_binding(

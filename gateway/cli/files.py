@@ -5,8 +5,14 @@ import io
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
+import msgspec
+
+from gateway.api.decoding import decode_body
 from ledger.errors import InvalidError
+
+T = TypeVar("T", bound=msgspec.Struct)
 
 STANDARD_INPUT = "-"
 MAX_FILE_BYTES = 64 * 1024 * 1024
@@ -28,6 +34,11 @@ def read_text(path: Path | str, called: str | None = None) -> str:
         raise InvalidError(f"Cannot read {called}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise InvalidError(f"Cannot read {called}: save it as UTF-8 text.") from None
+
+
+def read_json(path: Path | str, kind: type[T]) -> T:
+    """Read a file as strictly as the admin API reads a body."""
+    return decode_body(read_text(path).encode(), kind)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -16,6 +16,9 @@ from gateway.settings import Settings, load_settings
 from ledger.errors import InvalidError
 from ledger.money import parse_usd
 
+Command = Callable[..., None]
+Option = Callable[[Command], Command]
+
 data_dir_option = click.option(
     "--data-dir",
     type=click.Path(file_okay=False, path_type=Path),
@@ -28,7 +31,34 @@ endpoint_option = click.option("--endpoint", help="An endpoint's id or name, if 
 cursor_option = click.option("--cursor", help="Go on from where the last page ended.")
 
 
-def funding_options(command: Callable[..., None]) -> Callable[..., None]:
+def together(*options: Option) -> Option:
+    """Several options as one decorator. `--help` lists them in this order."""
+
+    def decorate(command: Command) -> Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def page_options(default: int, most: int, *also_called: str) -> Option:
+    """Passes `limit` and `cursor`. `also_called` gives other names of `--cursor`."""
+    return together(
+        click.option(
+            "--limit",
+            type=click.IntRange(1, most),
+            default=default,
+            show_default=True,
+            help="How many rows a page holds.",
+        ),
+        click.option(
+            "--cursor", *also_called, "cursor", help="Go on from where the last page ended."
+        ),
+    )
+
+
+def funding_options(command: Command) -> Command:
     """Passes `funding` and `pool`."""
 
     @click.option("--managed", is_flag=True, help="Calls go out on the operator's credentials.")
@@ -62,7 +92,7 @@ class Parsed(click.ParamType[Any]):
             raise InvalidError(f"{param.opts[0] if param else self.name}: {error}") from None
 
 
-def clearable_option(name: str, kind: Parsed, help: str) -> Callable[..., Any]:
+def clearable_option(name: str, kind: Parsed, help: str) -> Option:
     """An option whose value is UNSET when it is left out, and None when it is given as `none`."""
 
     def parse(text: str) -> object:

@@ -10,8 +10,16 @@ import click
 import msgspec
 from sqlalchemy import Connection
 
-from gateway.cli.options import data_dir_option, json_option, settings_for
-from gateway.cli.text import printable
+from gateway.cli.choices import choose_endpoint, choose_organization, choose_policy
+from gateway.cli.options import (
+    Command,
+    data_dir_option,
+    endpoint_option,
+    json_option,
+    org_option,
+    settings_for,
+)
+from gateway.cli.text import json_text, printable
 from gateway.installation import Installation, local_operator, open_installation
 from gateway.settings import Settings
 from ledger.accounts.actors import Actor
@@ -49,7 +57,7 @@ class Session:
         return await self.database.write(work, self.actor, *args, **kw)
 
 
-def with_settings(command: Callable[..., Coroutine[Any, Any, Report]]) -> Callable[..., None]:
+def with_settings(command: Callable[..., Coroutine[Any, Any, Report]]) -> Command:
     """Add `--json` and `--data-dir`, pass the settings first, and print the report."""
 
     @json_option
@@ -58,7 +66,7 @@ def with_settings(command: Callable[..., Coroutine[Any, Any, Report]]) -> Callab
     def run(data_dir: Path | None, as_json: bool, **options: object) -> None:
         report = asyncio.run(command(settings_for(data_dir), **options))
         if as_json:
-            click.echo(msgspec.json.format(msgspec.json.encode(report.view)))
+            click.echo(json_text(report.view), nl=False)
         elif isinstance(report.text, bytes):
             click.echo(report.text, nl=False)
         else:
@@ -69,7 +77,7 @@ def with_settings(command: Callable[..., Coroutine[Any, Any, Report]]) -> Callab
     return run
 
 
-def with_session(command: Callable[..., Awaitable[Report]]) -> Callable[..., None]:
+def with_session(command: Callable[..., Awaitable[Report]]) -> Command:
     """As `with_settings`, but pass a session on the open installation."""
 
     @functools.wraps(command)
@@ -78,3 +86,36 @@ def with_session(command: Callable[..., Awaitable[Report]]) -> Callable[..., Non
             return await command(Session(installation), **options)
 
     return with_settings(run)
+
+
+def with_organization(command: Callable[..., Awaitable[Report]]) -> Command:
+    """As `with_session`, and add `--org`. The Organization is passed after the session."""
+
+    @functools.wraps(command)
+    async def run(session: Session, org: str | None, **options: object) -> Report:
+        return await command(session, await session.read(choose_organization, org), **options)
+
+    return org_option(with_session(run))
+
+
+def with_endpoint(command: Callable[..., Awaitable[Report]]) -> Command:
+    """As `with_session`, and add `--org` and `--endpoint`. The Endpoint is passed second."""
+    return _with_endpoint_options(command, choose_endpoint)
+
+
+def with_policy(command: Callable[..., Awaitable[Report]]) -> Command:
+    """As `with_endpoint`, but pass the endpoint's learning Policy."""
+    return _with_endpoint_options(command, choose_policy)
+
+
+def _with_endpoint_options(
+    command: Callable[..., Awaitable[Report]],
+    choose: Callable[[Connection, Actor, str | None, str | None], object],
+) -> Command:
+    @functools.wraps(command)
+    async def run(
+        session: Session, org: str | None, endpoint: str | None, **options: object
+    ) -> Report:
+        return await command(session, await session.read(choose, org, endpoint), **options)
+
+    return org_option(endpoint_option(with_session(run)))

@@ -15,6 +15,14 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
+def json_text(view: object) -> bytes:
+    """Indented, with a line end after it."""
+    # `--help` imports this module, and needs neither msgspec nor rich.
+    from msgspec import json
+
+    return json.format(json.encode(view)) + b"\n"
+
+
 def moment(at_ms: int | None) -> str | None:
     if at_ms is None:
         return None
