@@ -9,7 +9,7 @@ from learning.evidence.lanes import HELD_OUT_ONE_IN
 from learning.evidence.windows import WINDOW_SIZE
 from learning.judges.reviewing import SUBCALL_CASES
 from learning.policies.policy import Policy
-from learning.policies.preflight import tariff_of
+from learning.policies.tariffs import tariff_of
 from learning.release import canary
 from learning.release.gates import COHORT_SIZE
 from learning.skills.lineup import CANARY_ONE_IN
@@ -17,7 +17,6 @@ from ledger.accounts.actors import Actor
 from ledger.clock import day_of
 from ledger.database.rows import View, total
 from ledger.money import format_usd
-from ledger.prices.cost import cost_microusd, worst_case_microusd
 from ledger.runs.tables import balances
 from wire.usage import Demand, Usage
 
@@ -54,13 +53,13 @@ class Forecast(View, frozen=True):
 def forecast_first_skill(tx: Connection, actor: Actor, policy: Policy, at_ms: int) -> Forecast:
     """Raises ConflictError if the grader has no price."""
     config = policy.config
-    binding = policy.organization_id, config.evaluation_binding_id
-    tariff = tariff_of(tx, actor, *binding, config.grader_model, at_ms)
-    price, regional, markup = tariff.price, tariff.regional, tariff.markup_basis_points
+    tariff = tariff_of(
+        tx, actor, policy.organization_id, config.evaluation_binding_id, config.grader_model, at_ms
+    )
 
     def cost(usage: Usage, case_tokens: int = 0) -> int:
         whole = msgspec.structs.replace(usage, input_tokens=usage.input_tokens + case_tokens)
-        return cost_microusd(price, whole, regional=regional, markup_basis_points=markup)
+        return tariff.cost_microusd(whole)
 
     assumed = Usage(input_tokens=1_000, output_tokens=300)
     traffic = _recent_traffic(tx, policy, day_of(at_ms)) or Traffic(
@@ -73,9 +72,7 @@ def forecast_first_skill(tx: Connection, actor: Actor, policy: Policy, at_ms: in
     validation = 2 * COHORT_SIZE * replay + _VALIDATION_GRADES * grade
     trial = canary.RESERVED_GRADES * grade + canary.RESERVED_REPLAYS * replay
     # A request that sets no output limit is held at the model's.
-    largest_hold = worst_case_microusd(
-        price, Demand(), regional=regional, markup_basis_points=markup
-    )
+    largest_hold = tariff.worst_case_microusd(Demand())
 
     requests = COHORT_SIZE * HELD_OUT_ONE_IN + canary.ARM_SIZE * CANARY_ONE_IN
     obstacles = _obstacles(policy, traffic, canary.reserve_microusd(grade, replay, largest_hold))

@@ -7,23 +7,18 @@ that promises to do nothing, and the quote would not use the answer.
 from typing import Literal
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from learning.policies.access import open_policy, require_consent
 from learning.policies.consents import Consent
 from learning.policies.policy import Policy
+from learning.policies.tariffs import Tariff, tariff_of
 from ledger.accounts.actors import Actor
 from ledger.accounts.bindings import Funding
-from ledger.accounts.credentials import backend_of
 from ledger.accounts.endpoints import get_endpoint
-from ledger.accounts.organizations import get_organization
-from ledger.accounts.tables import bindings, credentials
 from ledger.database.rows import View
-from ledger.errors import ConflictError, InvalidError, TooLargeError
-from ledger.prices.cost import estimated_usage, worst_case_microusd
-from ledger.prices.overrides import layered_prices, load_overrides
-from ledger.prices.price import Price
-from ledger.prices.table import PriceTable
+from ledger.errors import InvalidError, TooLargeError
+from ledger.prices.cost import estimated_usage
 from wire.capture import hash_bytes
 from wire.counting import project_count
 from wire.request import Body, BodyError, read_body
@@ -31,17 +26,6 @@ from wire.routes import Backend
 from wire.survey import survey
 
 MAX_PACKET_BYTES = 4 * 1024 * 1024
-
-
-class Tariff(msgspec.Struct, frozen=True):
-    """How the binding that would replay a request is charged."""
-
-    binding_id: str
-    funding: Funding
-    backend: Backend
-    regional: bool
-    markup_basis_points: int
-    price: Price
 
 
 class QuoteBasis(msgspec.Struct, frozen=True):
@@ -124,12 +108,6 @@ def quote_request(basis: QuoteBasis, native: bytes) -> Preflight:
             f"The request has an estimated {input_tokens} tokens, and the model takes {limit}.",
             code="input_too_large",
         )
-    maximum_microusd = worst_case_microusd(
-        tariff.price,
-        demand,
-        regional=tariff.regional,
-        markup_basis_points=tariff.markup_basis_points,
-    )
     return Preflight(
         policy_id=basis.policy.id,
         revision=basis.policy.revision,
@@ -143,7 +121,12 @@ def quote_request(basis: QuoteBasis, native: bytes) -> Preflight:
         ),
         token_estimate=TokenEstimate("local_estimate", input_tokens, not demand.by_reference),
         quote=Quote(
-            "worst_case", maximum_microusd, limit, tariff.binding_id, tariff.funding, tariff.backend
+            basis="worst_case",
+            maximum_microusd=tariff.worst_case_microusd(demand),
+            input_token_limit=limit,
+            binding_id=tariff.binding_id,
+            funding=tariff.funding,
+            backend=tariff.backend,
         ),
     )
 
@@ -158,25 +141,3 @@ def _generation_body(native: bytes) -> Body:
     if "contents" not in body.fields:
         raise InvalidError("`request` has no `contents`. Send the whole generateContent body.")
     return body
-
-
-def tariff_of(
-    tx: Connection, actor: Actor, organization_id: str, binding_id: str, model: str, at_ms: int
-) -> Tariff:
-    owner = get_organization(tx, actor, organization_id)
-    binding = tx.execute(select(bindings).filter_by(id=binding_id)).one()
-    managed = binding.funding == "managed"
-    held_by = {"pool": binding.pool} if managed else {"binding_id": binding_id}
-    held = tx.execute(select(credentials.c.kind, credentials.c.location).filter_by(**held_by)).all()
-    # GEMINI_API_KEY is never stored, and is a key to the Developer API.
-    backend = backend_of(held[0].kind) if held else "developer"
-    prices = layered_prices(PriceTable.bundled(), load_overrides(tx), owner.id if managed else None)
-    if (price := prices.find(backend, model, at_ms)) is None:
-        raise ConflictError(
-            "The model has no price, so it cannot be quoted. Check its name, or have the "
-            "operator add it with `dharma-gateway price set`.",
-            code="model_not_priced",
-        )
-    regional = any(each.location not in (None, "global") for each in held)
-    markup_basis_points = owner.markup_basis_points if managed else 0
-    return Tariff(binding_id, binding.funding, backend, regional, markup_basis_points, price)

@@ -12,7 +12,7 @@ from learning.policies.contracts import install_starter_contract
 from learning.policies.editing import create_policy
 from learning.policies.forecast import GRADE_USAGE
 from learning.policies.policy import Policy
-from learning.policies.preflight import tariff_of
+from learning.policies.tariffs import tariff_of
 from learning.proofs.cases import SET_SIZES, contract_for
 from learning.proofs.proof import Proof
 from learning.proofs.tables import proofs
@@ -23,7 +23,6 @@ from ledger.accounts.names import checked_name
 from ledger.accounts.organizations import begin_change
 from ledger.database.rows import View
 from ledger.money import Microusd
-from ledger.prices.cost import cost_microusd, worst_case_microusd
 from wire.usage import Demand
 
 # About one reference in seven is graded twice more.
@@ -67,14 +66,13 @@ def estimate_proof(
     """For cases of that size in all. Every call is taken to cost what a grade does."""
     get_binding(tx, actor, organization_id, binding_id)
     tariff = tariff_of(tx, actor, organization_id, binding_id, model, at_ms)
-    price, regional, markup = tariff.price, tariff.regional, tariff.markup_basis_points
     case_tokens = min(size_bytes // sum(SET_SIZES.values()) // _BYTES_PER_TOKEN, _MOST_CASE_TOKENS)
     usage = msgspec.structs.replace(
         GRADE_USAGE, input_tokens=GRADE_USAGE.input_tokens + case_tokens
     )
     calls = _CALIBRATION_CALLS + CALLS_AFTER_CALIBRATION
-    cost = calls * cost_microusd(price, usage, regional=regional, markup_basis_points=markup)
-    hold = worst_case_microusd(price, Demand(), regional=regional, markup_basis_points=markup)
+    cost = calls * tariff.cost_microusd(usage)
+    hold = tariff.worst_case_microusd(Demand())
     return Estimate(model, calls, cost, cost + hold)
 
 

@@ -17,7 +17,7 @@ from learning.evaluations.campaigns.tables import sessions, trajectories
 from learning.policies.access import require_grant
 from learning.policies.agents import AgentRevision, find_revision, load_agent
 from learning.policies.policy import find_enrolled_policy
-from learning.policies.preflight import Tariff, tariff_of
+from learning.policies.tariffs import Tariff, tariff_of
 from ledger.accounts.actors import Actor
 from ledger.accounts.endpoints import get_endpoint
 from ledger.accounts.names import checked_name
@@ -25,7 +25,7 @@ from ledger.accounts.vault import MasterKeys, load_cipher
 from ledger.database.rows import View
 from ledger.errors import ConflictError
 from ledger.money import MICROUSD_PER_CREDIT, credits_of
-from ledger.prices.cost import ESTIMATED_TEXT_BYTES_PER_TOKEN, worst_case_microusd
+from ledger.prices.cost import ESTIMATED_TEXT_BYTES_PER_TOKEN
 from wire.usage import Demand
 
 
@@ -172,11 +172,8 @@ def _maximum_credits(draft: Draft, setups: Sequence[Setup], tariff: Tariff) -> i
             message = f"Its prompt has about {tokens} tokens, and the limit is {input_limit}."
             faults.append(Fault(f"$.tasks[{index}].scenario", message))
         total_microusd += sum(
-            worst_case_microusd(
-                price,
-                Demand(text_bytes=size, max_output_tokens=limits.max_output_tokens),
-                regional=tariff.regional,
-                markup_basis_points=tariff.markup_basis_points,
+            tariff.worst_case_microusd(
+                Demand(text_bytes=size, max_output_tokens=limits.max_output_tokens)
             )
             for arm in sizes
             for size in arm

@@ -5,11 +5,11 @@ from sqlalchemy import Connection
 from learning.evaluations.judging import Hindrance, rubric_in_force
 from learning.evaluations.sidecar.examining import Capture
 from learning.evaluations.sidecar.records import Commission, Outcome
-from learning.policies.preflight import tariff_of
+from learning.policies.tariffs import tariff_of
 from ledger.accounts.actors import Actor
 from ledger.accounts.endpoints import Endpoint
 from ledger.money import credits_of
-from ledger.prices.cost import cost_microusd, estimated_usage
+from ledger.prices.cost import estimated_usage
 from wire.usage import Demand
 
 # A mark with a short reason. Thinking is left out, so that little is refused that would fit.
@@ -30,13 +30,7 @@ def commission_score(
         Demand(text_bytes, inline_images=len(capture.images)),
         answer_bytes=_MARK_BYTES * len(judge.dimension_ids),
     )
-    microusd = cost_microusd(
-        tariff.price,
-        usage,
-        regional=tariff.regional,
-        markup_basis_points=tariff.markup_basis_points,
-    )
-    failure = over_ceiling(commission, "would cost about", microusd)
+    failure = over_ceiling(commission, "would cost about", tariff.cost_microusd(usage))
     return commission, Outcome(finished_at_ms=at_ms, failure=failure) if failure else None
 
 
