@@ -20,6 +20,7 @@ from learning.skills.tables import skills
 from ledger.accounts.revision import raise_revision
 from ledger.accounts.vault import MasterKeys, rewrap_data_keys
 from ledger.clock import now_ms
+from ledger.database.engine import Database
 from ledger.database.rows import View
 from ledger.errors import ConflictError, SetupError
 from ledger.journal.folder import try_lock
@@ -109,7 +110,7 @@ async def rotate_signing(session: Session) -> Report:
             _keep_trusting(settings, keyring, _public_key(settings).public_key)
             write_private(keyring.signing_file, generate_signing_key(), replace=True)
     key = _public_key(settings)
-    signed, unverified = await session.database.write(_sign_afresh, keyring.signer(), key.key_id)
+    signed, unverified = await _sign_afresh(session.database, keyring.signer(), key.key_id)
     lines = [f"Signed {counted(signed, 'skill')} afresh. The public key is {key.public_key}"]
     if unverified:
         lines.append(
@@ -159,8 +160,9 @@ def _rewrap(tx: Connection, keys: MasterKeys) -> int:
     return rewrap_data_keys(tx, keys)
 
 
-def _sign_afresh(tx: Connection, signer: Signer, key_id: str) -> tuple[int, int]:
+async def _sign_afresh(database: Database, signer: Signer, key_id: str) -> tuple[int, int]:
     """How many skills were signed, and how many are left under another key."""
-    raise_revision(tx, None)
-    signed = renew_skills(tx, signer, now_ms())
-    return signed, len(load_skills(tx, skills.c.revoked_at_ms.is_(None), skills.c.key_id != key_id))
+    await database.write(raise_revision, None)
+    signed = await renew_skills(database, signer, now_ms())
+    is_left = skills.c.revoked_at_ms.is_(None) & (skills.c.key_id != key_id)
+    return signed, len(await database.read(load_skills, is_left))

@@ -112,7 +112,7 @@ def _upkeep(installation: Installation) -> list[Chore]:
     write, settings = installation.database.write, installation.settings
 
     async def renew() -> None:
-        await write(renew_skills, installation.keyring.signer(), now_ms())
+        await renew_skills(installation.database, installation.keyring.signer(), now_ms())
 
     async def fold() -> int:
         return await write(fold_old_runs, day_of(now_ms()) - settings.run_retention_days)

@@ -1,4 +1,4 @@
-"""What a release does to an endpoint's skills. The caller has decided that it may."""
+"""Starting, promoting and revoking a learned skill. Only a release calls these."""
 
 from sqlalchemy import Connection
 

@@ -126,7 +126,7 @@ def _assign(
     lineup = read_lineup(tx, trusted, policy.endpoint_id, now_ms())
     # A study borrows an endpoint, and has no part in its releases.
     canary = lineup.canary if policy.enrolled_endpoint_id and not request.evidence_role else None
-    on_trial = canary and in_canary_arm(canary, session_key or keys.session_key(request_id))
+    in_canary = canary and in_canary_arm(canary, session_key or keys.session_key(request_id))
     new = StoredPin(
         id=new_id(),
         policy_id=policy.id,
@@ -136,7 +136,7 @@ def _assign(
         session_key=session_key,
         skill_revision=_revision_of(lineup.manual),
         pinned_at_ms=now_ms(),
-        learned_revision=_revision_of(canary if on_trial else lineup.learned),
+        learned_revision=_revision_of(canary if in_canary else lineup.learned),
         canary_revision=_revision_of(canary),
     )
     tx.execute(upsert(tx, pins).on_conflict_do_nothing(), msgspec.structs.asdict(new))

@@ -5,8 +5,8 @@ from typing import Literal
 from sqlalchemy import Connection
 
 from learning.skills.events import record_event
-from learning.skills.lineup import choose_skills
-from learning.skills.revisions import Origin, StoredSkill, load_skills
+from learning.skills.lineup import Choice, choose_skills
+from learning.skills.revisions import Origin, StoredSkill, load_live_skills, load_skills
 from learning.skills.signing import Signer, add_revision, revoke_revisions
 from learning.skills.tables import skills
 from ledger.accounts.actors import Actor
@@ -52,15 +52,16 @@ def publish_skill(
     now_ms: int,
 ) -> SkillRevision:
     """Sign and serve a person's own skill. Publishing the one being served changes nothing."""
-    stored = _begin_change(tx, actor, organization_id, endpoint_id)
+    _begin_change(tx, actor, organization_id, endpoint_id)
     text = checked_text(text)
-    for each in _served(stored, signer.trusted, now_ms):
+    for each in _serving(tx, signer.trusted, endpoint_id, now_ms):
         if (each.origin, each.text) == ("manual", text):
             return each
+    # With no revision named, this revokes only the canary.
     revoke_revisions(tx, signer, endpoint_id, (), actor.name, "a manual skill replaces it", now_ms)
     skill = add_revision(tx, signer, organization_id, endpoint_id, text, None, now_ms)
     record_event(tx, endpoint_id, skill.revision, "published", actor.name)
-    return _describe(_load(tx, endpoint_id), signer.trusted, now_ms)[0]
+    return _serving(tx, signer.trusted, endpoint_id, now_ms)[0]
 
 
 def roll_back_skill(
@@ -73,16 +74,16 @@ def roll_back_skill(
     to_revision: int | None = None,
 ) -> Rollback:
     """Revoke the newest revision, or all after `to_revision`; revision 0 is "no skill"."""
-    stored = _begin_change(tx, actor, organization_id, endpoint_id)
-    live = [each.revision for each in stored if each.revoked_at_ms is None]
+    _begin_change(tx, actor, organization_id, endpoint_id)
+    live = [each.revision for each in load_live_skills(tx, endpoint_id)]
     if to_revision and to_revision not in live:
         raise ConflictError(f"Revision {to_revision} does not exist, or has been revoked.")
     revoked = live[:1] if to_revision is None else [each for each in live if each > to_revision]
     if not revoked:
         raise ConflictError("There is no skill to roll back.")
     revoked = revoke_revisions(tx, signer, endpoint_id, revoked, actor.name, "", now_ms)
-    served = _served(_load(tx, endpoint_id), signer.trusted, now_ms)
-    return Rollback(revoked, served[0] if served else None)
+    serving = _serving(tx, signer.trusted, endpoint_id, now_ms)
+    return Rollback(revoked, serving[0] if serving else None)
 
 
 def list_skills(
@@ -96,20 +97,9 @@ def list_skills(
     """Newest first."""
     actor.require_scope(organization_id, "skills:read")
     get_endpoint(tx, actor, organization_id, endpoint_id)
-    return _describe(_load(tx, endpoint_id), trusted, now_ms)
-
-
-def _begin_change(
-    tx: Connection, actor: Actor, organization_id: str, endpoint_id: str
-) -> list[StoredSkill]:
-    actor.require_scope(organization_id, "skills:write")
-    get_endpoint(tx, actor, organization_id, endpoint_id)
-    raise_revision(tx, organization_id)
-    return _load(tx, endpoint_id)
-
-
-def _load(tx: Connection, endpoint_id: str) -> list[StoredSkill]:
-    return load_skills(tx, skills.c.endpoint_id == endpoint_id)
+    stored = load_skills(tx, skills.c.endpoint_id == endpoint_id)
+    choice = choose_skills(stored, trusted, now_ms)
+    return [_describe(each, choice, trusted) for each in stored]
 
 
 def checked_text(text: str) -> str:
@@ -124,35 +114,44 @@ def checked_text(text: str) -> str:
     return text
 
 
-def _served(stored: list[StoredSkill], trusted: TrustedKeys, now_ms: int) -> list[SkillRevision]:
-    described = _describe(stored, trusted, now_ms)
-    return [each for each in described if each.state in ("published", "active")]
+def _begin_change(tx: Connection, actor: Actor, organization_id: str, endpoint_id: str) -> None:
+    actor.require_scope(organization_id, "skills:write")
+    get_endpoint(tx, actor, organization_id, endpoint_id)
+    raise_revision(tx, organization_id)
 
 
-def _describe(stored: list[StoredSkill], trusted: TrustedKeys, now_ms: int) -> list[SkillRevision]:
-    choice = choose_skills(stored, trusted, now_ms)
-    served = choice.lineup.by_revision()
+def _serving(
+    tx: Connection, trusted: TrustedKeys, endpoint_id: str, now_ms: int
+) -> list[SkillRevision]:
+    """The learned skill and then the manual one, where each is being served."""
+    live = load_live_skills(tx, endpoint_id)
+    choice = choose_skills(live, trusted, now_ms)
+    served = [each for each in live if _state_of(each, choice) in ("published", "active")]
+    return [_describe(each, choice, trusted) for each in served]
 
-    def state(each: StoredSkill) -> SkillState:
-        if each.revoked_at_ms is not None:
-            return "revoked"
-        if each.revision in served:
-            return "canary" if each.is_canary else "active" if each.first_run_id else "published"
-        return "unverified" if each.revision in choice.failures else "superseded"
 
-    return [
-        SkillRevision(
-            endpoint_id=each.endpoint_id,
-            revision=each.revision,
-            hash=each.hash,
-            origin=each.origin,
-            state=state(each),
-            text=skill.text if (skill := each.vouched_for(trusted)) else None,
-            key_id=each.key_id,
-            expires_at_ms=each.expires_at_ms,
-            created_at_ms=each.created_at_ms,
-            first_run_id=each.first_run_id,
-            scope=skill.scope if skill else None,
-        )
-        for each in stored
-    ]
+def _describe(stored: StoredSkill, choice: Choice, trusted: TrustedKeys) -> SkillRevision:
+    skill = stored.vouched_for(trusted)
+    return SkillRevision(
+        endpoint_id=stored.endpoint_id,
+        revision=stored.revision,
+        hash=stored.hash,
+        origin=stored.origin,
+        state=_state_of(stored, choice),
+        text=skill.text if skill else None,
+        key_id=stored.key_id,
+        expires_at_ms=stored.expires_at_ms,
+        created_at_ms=stored.created_at_ms,
+        first_run_id=stored.first_run_id,
+        scope=skill.scope if skill else None,
+    )
+
+
+def _state_of(stored: StoredSkill, choice: Choice) -> SkillState:
+    if stored.revoked_at_ms is not None:
+        return "revoked"
+    if stored.revision not in choice.lineup.by_revision():
+        return "unverified" if stored.revision in choice.failures else "superseded"
+    if stored.is_canary:
+        return "canary"
+    return "active" if stored.first_run_id else "published"

@@ -1,4 +1,5 @@
 import asyncio
+from unittest import mock
 
 import msgspec
 import pytest
@@ -6,6 +7,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy import func, update
 
 from learning.evidence.sink import RunSink
+from learning.skills import signing
 from learning.skills.events import list_events, record_verification_failure
 from learning.skills.publishing import list_skills, publish_skill, roll_back_skill
 from learning.skills.signing import SKILL_LIFETIME_MS, Signer, renew_skills
@@ -13,6 +15,7 @@ from learning.skills.tables import skills
 from ledger.accounts.actors import Actor
 from ledger.clock import DAY_MS
 from ledger.errors import ConflictError, ForbiddenError, InvalidError
+from tests.learning.archive import embedded
 from tests.ledger.books import OPERATOR, Books, answered, record_of, refused
 from wire.skill import MAX_SKILL_BYTES, TrustedKeys
 
@@ -39,7 +42,7 @@ class Shelf(Books):
         return self.database.write(roll_back_skill, *arguments)
 
     def renew(self):
-        return self.database.write(renew_skills, self.signer, self.at_ms)
+        return renew_skills(self.database, self.signer, self.at_ms)
 
     async def states(self):
         """Oldest first."""
@@ -58,10 +61,23 @@ async def shelf(database, first):
     return shelf
 
 
-@pytest.mark.parametrize("saved", ["Two.\r\nLines.\r\n", "\ufeffTwo.\nLines."])
-async def test_publishing_the_served_skill_again_changes_nothing(shelf, saved):
-    assert (await shelf.publish(saved)).revision == 2
+async def test_publishing_the_served_skill_again_changes_nothing(shelf):
+    for saved in ("Two.\r\nLines.\r\n", "\ufeffTwo.\nLines."):
+        assert (await shelf.publish(saved)).revision == 2
     assert await shelf.states() == ["superseded", "published"]
+
+
+@embedded
+async def test_a_change_verifies_no_more_signatures_as_revisions_pile_up(shelf):
+    with mock.patch.object(
+        shelf.signer.trusted, "verify", wraps=shelf.signer.trusted.verify
+    ) as spy:
+        counts = set()
+        for text in "abcd":
+            spy.reset_mock()
+            await shelf.publish(text)
+            counts.add(spy.call_count)
+    assert len(counts) == 1
 
 
 async def test_racing_publishers_each_get_a_revision(shelf):
@@ -69,6 +85,7 @@ async def test_racing_publishers_each_get_a_revision(shelf):
     assert {each.revision for each in published} == {3, 4, 5}
 
 
+@embedded
 async def test_publishing_needs_its_scope_and_text_of_a_size_that_can_be_served(shelf):
     with pytest.raises(ForbiddenError):
         await shelf.publish("x", Actor("dev", "developer", shelf.organization_id, ("skills:read",)))
@@ -92,10 +109,12 @@ async def test_a_rollback_signs_its_target_afresh_and_never_returns_to_what_it_r
         await shelf.roll_back()
 
 
-async def test_skills_are_renewed_in_good_time(shelf):
-    assert await shelf.renew() == 0
-    shelf.at_ms = 16 * DAY_MS
-    assert await shelf.renew() == 2
+async def test_skills_are_renewed_in_good_time_and_a_batch_at_a_time(shelf, monkeypatch):
+    monkeypatch.setattr(signing, "RENEWAL_BATCH", 1)
+    with mock.patch.object(shelf.database, "write", wraps=shelf.database.write) as write:
+        assert (await shelf.renew(), write.call_count) == (0, 0)
+        shelf.at_ms = 16 * DAY_MS
+        assert (await shelf.renew(), write.call_count) == (2, 2)
     shelf.at_ms = SKILL_LIFETIME_MS + DAY_MS
     assert await shelf.states() == ["superseded", "published"]
 
@@ -110,6 +129,7 @@ async def test_skills_are_renewed_in_good_time(shelf):
     ],
     ids=lambda change: next(iter(change)),
 )
+@embedded
 async def test_a_tampered_row_is_neither_served_nor_signed_again(shelf, tampering):
     await shelf.execute(update(skills).filter_by(revision=2).values(tampering))
     shelf.at_ms = 16 * DAY_MS

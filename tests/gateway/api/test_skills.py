@@ -21,11 +21,6 @@ async def test_a_rollback_serves_the_earlier_skill_and_is_on_record(admin, skill
     await admin.refused(409, "POST", f"{skills}/rollback")
 
 
-async def test_a_skill_saved_on_windows_is_the_same_skill(admin, skills):
-    clean = await admin.ok("POST", skills, {"text": "Be brief.\nBe kind."})
-    assert await admin.ok("POST", skills, {"text": "\ufeffBe brief.\r\nBe kind.\r\n"}) == clean
-
-
 async def test_the_largest_skill_fits_even_when_every_byte_is_escaped(admin, skills):
     await admin.ok("POST", skills, {"text": "\x01" * MAX_SKILL_BYTES})
     error = await admin.refused(400, "POST", skills, {"text": "a" * (MAX_SKILL_BYTES + 1)})
