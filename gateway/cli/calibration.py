@@ -30,6 +30,7 @@ from learning.calibration.manifest import (
 )
 from learning.calibration.reading import CalibrationStatus, list_grader_revisions
 from learning.judges.cases import case_of
+from learning.judges.stored import find_manual_text
 from learning.policies.contracts import Dimension, load_contract
 from learning.policies.enrolment import amend_policy, get_policy
 from learning.policies.policy import Policy
@@ -67,7 +68,9 @@ async def export(
     sheet, keys, count = Sheet(folder, [d.id for d in dimensions]), session.keyring.master_keys(), 0
     for each in wanted:
         exchange = await session.read(open_reserved, keys, policy, each.member_id, now_ms())
-        count += sheet.add(case_of(each.member_id, exchange))
+        place = session.keyring.trusted_keys(), policy.organization_id, each.member_id, now_ms()
+        manual_text = await session.database.read(find_manual_text, *place)
+        count += sheet.add(case_of(each.member_id, exchange, None, manual_text))
     path, left_out = sheet.save(), len(reserved) - count
     lines = [
         f"Wrote {counted(count, 'reference')} to {path}, and left out {left_out:,}.",

@@ -9,6 +9,7 @@ from learning.evidence.members import MissingEvidenceError
 from learning.judges.cases import case_of
 from learning.judges.grading import grade
 from learning.judges.judge import Judge
+from learning.judges.stored import find_manual_text
 from learning.policies.policy import Policy
 from learning.release.paid_trials import marks_of
 from learning.release.trials import Marks
@@ -30,8 +31,11 @@ async def measure(
         exchange = await workshop.database.read(
             open_reference, workshop.keys, policy, labelled, workshop.now_ms()
         )
+        manual_text = await workshop.database.read(
+            find_manual_text, workshop.trusted, policy.organization_id, member_id, workshop.now_ms()
+        )
         # Feedback is left out: the manifest does not bind it, and it could give the label away.
-        step, case = f"reference/{member_id}", case_of(member_id, exchange)
+        step, case = f"reference/{member_id}", case_of(member_id, exchange, None, manual_text)
 
         async def ballot(vote: int) -> Marks:
             votes.append(vote)

@@ -1,1 +1,1 @@
-"""The three prompts: the reviewer, the proposer and the grader. Nothing here uses the database."""
+"""The three prompts: the reviewer, the proposer and the grader. Only `stored` uses the database."""

@@ -23,6 +23,9 @@ class Case(msgspec.Struct, frozen=True):
     feedback: Feedback | None = None
     # The request had attachments, of which only hashes were kept.
     lacks_attachments: bool = False
+    # The operator's manual skill, which a judge reads as part of the application's instruction.
+    # It is never a learned skill: that would tell a grader which arm the answer came from.
+    manual_text: str = ""
 
     def answered(self, http_status: int, body: bytes) -> "Case":
         """The same request with another answer, from a unary replay."""
@@ -47,10 +50,20 @@ class Output(msgspec.Struct, frozen=True):
         return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()
 
 
-def case_of(member_id: str, exchange: Exchange, feedback: Feedback | None = None) -> Case:
+def case_of(
+    member_id: str, exchange: Exchange, feedback: Feedback | None = None, manual_text: str = ""
+) -> Case:
     reply = exchange.reply if exchange.http_status == 200 else None
     lacks_attachments = b'"attachmentFingerprints":[{' in exchange.details
-    return Case(member_id, exchange.request, reply, exchange.framing, feedback, lacks_attachments)
+    return Case(
+        member_id,
+        exchange.request,
+        reply,
+        exchange.framing,
+        feedback,
+        lacks_attachments,
+        manual_text,
+    )
 
 
 def output_of(case: Case) -> Output | None:
@@ -81,6 +94,10 @@ def read_output(reply: bytes, framing: Framing = "unary") -> Output | None:
 def parts_of(content: object) -> list[Object]:
     """Each with its fields in snake case."""
     return [fields(part) for part in listed(fields(content).get("parts"))]
+
+
+def is_model_turn(turn: object) -> bool:
+    return text_of(fields(turn).get("role")).lower() in ("model", "assistant")
 
 
 def spoken(parts: list[Object]) -> list[Object]:

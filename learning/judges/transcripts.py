@@ -3,7 +3,7 @@
 import msgspec
 
 from learning.evidence.feedback import Feedback
-from learning.judges.cases import Case, Output, parts_of, spoken
+from learning.judges.cases import Case, Output, is_model_turn, parts_of, spoken
 from learning.judges.fences import Block, Media
 from wire.document import Object, fields, listed, text_of
 from wire.request import read_body
@@ -28,9 +28,9 @@ class Transcript(msgspec.Struct, frozen=True):
 
 
 def read_request(case: Case) -> Object | None:
-    """The request as Google gets it when there is no skill, or None if it is not a request."""
+    """The request as Google gets it with no learned skill, or None if it is not a request."""
     try:
-        plain = read_body(compose(read_body(case.request), None).data)
+        plain = read_body(compose(read_body(case.request), case.manual_text or None).data)
         return fields(msgspec.json.decode(plain.text))
     except ValueError:
         return None
@@ -59,8 +59,7 @@ def transcribe(case: Case, output: Output, *, rated: bool) -> Transcript | None:
 
 
 def _turn(turn: object) -> Block:
-    is_model = text_of(fields(turn).get("role")).lower() in ("model", "assistant")
-    return Block("model" if is_model else "user", _pieces(parts_of(turn)))
+    return Block("model" if is_model_turn(turn) else "user", _pieces(parts_of(turn)))
 
 
 def _setup(request: Object) -> list[Block]:

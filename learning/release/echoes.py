@@ -1,4 +1,4 @@
-"""Keeping a skill's words from the grader when an answer repeats them."""
+"""Keeping a learned skill's words from the grader when an answer repeats them."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from learning.judges.cases import Case, output_of
+from learning.judges.cases import Case, is_model_turn, output_of
 from learning.judges.transcripts import read_request
-from wire.document import Object, fields, listed, text_of
+from wire.document import Object, listed
 
 STAND_IN = "[instructions repeated]"
 # In characters. A shorter run of the same words can be chance, unless it is a whole sentence.
@@ -22,10 +22,10 @@ _QUOTED = re.compile(r'"[^"\n]*"|\u201c[^\u201d\n]*\u201d')
 
 
 class Echoes:
-    """Of both arms' skills, so that the two arms are treated alike."""
+    """Finds the learned words of both arms' skills, so that the two arms are treated alike."""
 
-    def __init__(self, skill_texts: Iterable[str]) -> None:
-        text = "\n".join(skill_texts)
+    def __init__(self, skill_texts: Iterable[str], manual_text: str = "") -> None:
+        text = "\n".join(each.removeprefix(manual_text) for each in skill_texts)
         self._skills = _plain(text)
         self._words = set(self._skills.split())
         self._sentences = set(map(_plain, _SENTENCE_END.split(text)))
@@ -36,7 +36,7 @@ class Echoes:
         request, output = read_request(case), output_of(case)
         if request is None or output is None:
             return case
-        turns = [turn for turn in listed(request.get("contents")) if _is_models(turn)]
+        turns = [turn for turn in listed(request.get("contents")) if is_model_turn(turn)]
         said = [turn.pop("parts", None) for turn in turns]
         if not any(any(self._runs(text)) for text in _texts([said, output.parts])):
             return case
@@ -51,8 +51,9 @@ class Echoes:
         if output.grounded:
             answer["groundingMetadata"] = {"webSearchQueries": []}
         reply = msgspec.json.encode({"candidates": [answer]})
+        # The manual skill is in `request` now, and must not be added again.
         return msgspec.structs.replace(
-            case, request=msgspec.json.encode(request), reply=reply, framing="unary"
+            case, request=msgspec.json.encode(request), reply=reply, framing="unary", manual_text=""
         )
 
     def _remove(self, text: str, wanted: str) -> str:
@@ -80,10 +81,6 @@ class Echoes:
             if echo:
                 yield found[first].start(), found[stop - 1].end(), echo
             first = stop
-
-
-def _is_models(turn: object) -> bool:
-    return text_of(fields(turn).get("role")).lower() in ("model", "assistant")
 
 
 def _plain(text: str) -> str:

@@ -11,12 +11,12 @@ from sqlalchemy import Connection, select
 
 from learning.calls.model import Answer, Ask, ModelCall, UncertainCallError, WaitingError
 from learning.calls.work import CONCURRENT_STEPS, Workshop, gather
-from learning.evidence.feedback import open_feedback
-from learning.evidence.members import Member, MissingEvidenceError, open_evidence
+from learning.evidence.members import Member, MissingEvidenceError
 from learning.evidence.places import locate_members
-from learning.judges.cases import Case, case_of, output_of
+from learning.judges.cases import Case, output_of
 from learning.judges.grading import Grade, grade
 from learning.judges.judge import Judge
+from learning.judges.stored import open_case
 from learning.judges.validity import check_validity
 from learning.release.comparison import Pair, grade_pairs, replay_pairs, summarize
 from learning.release.echoes import Echoes
@@ -59,7 +59,9 @@ class PaidTrials:
         self._workshop, self._paid_ask, self._contest = workshop, ask, contest
         self.dimensions = contest.judge.dimension_ids
         baseline_texts = (skill.text for skill in contest.baseline.by_revision().values())
-        self._echoes = Echoes([contest.candidate_text, *baseline_texts])
+        # Both arms have it, so showing it to the grader gives neither away.
+        self._manual_text = manual.text if (manual := contest.baseline.manual) else ""
+        self._echoes = Echoes([contest.candidate_text, *baseline_texts], self._manual_text)
         # The latest few, since a request can be megabytes.
         self._opened: dict[str, _Opened] = {}
         self._replays: dict[tuple[str, Arm, int], tuple[Output, Answer]] = {}
@@ -195,12 +197,11 @@ class PaidTrials:
         return opened
 
     def _read(self, tx: Connection, case: str) -> _Opened:
-        owner, at_ms = self._contest.organization_id, self._workshop.now_ms()
-        endpoint_id, member = locate_members(tx, owner, [case], at_ms)[case]
-        place = self._workshop.keys, owner, endpoint_id, case, at_ms
+        workshop, owner = self._workshop, self._contest.organization_id
+        place = locate_members(tx, owner, [case], workshop.now_ms())[case]
         cost_microusd = tx.scalar(select(runs.c.settled_microusd).filter_by(id=case))
-        stored = case_of(case, open_evidence(tx, *place), open_feedback(tx, *place))
-        return _Opened(member, stored, cost_microusd or 0)
+        stored = open_case(tx, workshop, owner, place, self._manual_text)
+        return _Opened(place.member, stored, cost_microusd or 0)
 
 
 def marks_of(given: Grade, dimensions: Sequence[str], cost_microusd: int = 0) -> Marks:

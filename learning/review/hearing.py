@@ -4,11 +4,10 @@ import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 
 from learning.calls.work import Workshop
-from learning.evidence.members import MissingEvidenceError
 from learning.judges.cases import Case, output_of
 from learning.judges.fences import Block, Media
+from learning.judges.stored import open_cases
 from learning.judges.transcripts import transcribe
-from learning.review.covering import open_handful
 from learning.review.screening import Screen, Testimony
 
 
@@ -22,14 +21,10 @@ async def hear_evidence(
     screen = Screen(rule_texts)
     member_ids: Sequence[str] = list(conversations)
     while member_ids:
-        handful = await workshop.database.read(
-            open_handful, workshop.keys, organization_id, member_ids, workshop.now_ms()
-        )
-        if gone := next(iter(handful.missing.values()), None):
-            raise MissingEvidenceError(gone)
-        for case in handful.cases:
+        batch = await workshop.database.read(open_cases, workshop, organization_id, member_ids)
+        for case in batch.require_whole():
             await asyncio.to_thread(_testify, screen, case, conversations[case.member_id])
-        member_ids = handful.rest
+        member_ids = batch.rest
     return screen
 
 

@@ -13,7 +13,7 @@ from ledger.database.rows import View
 class Prospect(View, frozen=True):
     # Those of the window that a cohort would be like.
     conversations: int
-    # The two gates that a rare fault cannot clear, each at its best case.
+    # Mean improvement and net wins, which a rare fault cannot clear, each at its best case.
     gates: list[Gate]
 
     @property

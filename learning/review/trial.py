@@ -6,11 +6,12 @@ from itertools import chain, zip_longest
 import msgspec
 
 from learning.calls.work import gather
-from learning.evidence.members import Member, MissingEvidenceError
+from learning.evidence.members import Member
 from learning.judges.grading import Mark, grade
+from learning.judges.stored import open_cases
 from learning.release.echoes import Echoes
 from learning.release.replay import replay
-from learning.review.covering import Sitting, open_handful
+from learning.review.covering import Sitting
 
 TRIAL_CASES = 6
 
@@ -39,16 +40,15 @@ async def try_skill(
     failed: Mapping[str, Collection[str]],
 ) -> list[Retrial]:
     """`failed` has the dimensions that each member must now pass."""
-    workshop, review, echoes = sitting.workshop, sitting.review, Echoes([skill_text])
+    workshop, review = sitting.workshop, sitting.review
 
     async def retry(member: Member) -> Retrial:
-        handful = await workshop.database.read(
-            open_handful, workshop.keys, review.organization_id, [member.id], workshop.now_ms()
+        batch = await workshop.database.read(
+            open_cases, workshop, review.organization_id, [member.id]
         )
-        if handful.missing:
-            raise MissingEvidenceError(handful.missing[member.id])
-        case, name = handful.cases[0], f"{step}/{member.id}"
+        (case,), name = batch.require_whole(), f"{step}/{member.id}"
         answer = await replay(sitting.ask, name, binding_id, member, case.request, skill_text)
+        echoes = Echoes([skill_text], case.manual_text)
         answered = echoes.removed_from(case.answered(answer.http_status, answer.body))
         marks = (await grade(sitting.ask, name, review.judge, answered)).marks
         mended = all(

@@ -9,7 +9,7 @@ from learning.evidence.progress import read_progress
 from learning.evidence.windows import WINDOW_SIZE
 from learning.policies.blockers import Blocker
 from learning.policies.policy import Policy
-from learning.release.gates import describe_failures
+from learning.release.gates import COHORT_SIZE
 from learning.release.release import release_in_flight
 from learning.review.candidates import Attempt, load_attempts
 from learning.review.checkpoints import find_head
@@ -93,11 +93,14 @@ def _of_queue(tx: Connection, policy: Policy, outlook: Outlook) -> Blocker:
 def _of_candidate(attempt: Attempt) -> Iterator[Blocker]:
     read_it = "Read the window's `candidates` section. The next review proposes afresh."
     if attempt.outcome == "too_rare" and attempt.prospect:
+        gain, wins = attempt.prospect.gates
         yield Blocker(
             "faults_too_rare",
             "validation",
             "The faults found are too rare to clear the gates. Were they all mended, "
-            f"{describe_failures(attempt.prospect.gates)}.",
+            f"{wins.observed or 0:.3g} requests in {COHORT_SIZE} would improve and the mean score "
+            f"would rise by {gain.observed or 0:.3g}. "
+            f"A release needs {wins.threshold:g} and {gain.threshold:g}.",
             "Mend them in the application or with `skill publish`. `learning atlas` lists them.",
         )
     elif attempt.outcome == "screened_out":

@@ -29,8 +29,9 @@ from learning.evaluations.sidecar.examining import Capture
 from learning.evaluations.sidecar.tables import events
 from learning.evidence.members import MissingEvidenceError
 from learning.judges.proposals import Brief
+from learning.judges.stored import open_cases
 from learning.policies.contracts import propose_contract
-from learning.review.covering import Sitting, open_handful
+from learning.review.covering import Sitting
 from learning.review.job import review_into_atlas
 from learning.review.results import load_results
 from learning.review.reviews import Review, begin_review, find_review, recording
@@ -81,14 +82,14 @@ def _screen_some(
     tx: Connection, workshop: Workshop, window: StoredAnalysis, member_ids: Sequence[str]
 ) -> tuple[dict[str, Screening], Sequence[str]]:
     """An event keeps the checks that it had before its credentials were removed."""
-    handful = open_handful(tx, workshop.keys, window.organization_id, member_ids, workshop.now_ms())
+    batch = open_cases(tx, workshop, window.organization_id, member_ids)
     query = select(events.c.id, events.c.capture).where(events.c.id.in_(member_ids))
     checked = {row.id: msgspec.convert(row.capture, Capture).checks for row in tx.execute(query)}
     screenings = {
         case.member_id: screen(case, checked.get(case.member_id) or run_checks(case))
-        for case in handful.cases
+        for case in batch.cases
     }
-    return screenings, handful.rest
+    return screenings, batch.rest
 
 
 def _store_screenings(tx: Connection, window_id: str, screenings: dict[str, Screening]) -> None:

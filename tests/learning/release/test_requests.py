@@ -8,6 +8,7 @@ from learning.evidence.exchange import Exchange
 from learning.evidence.keys import EndpointKeys
 from learning.evidence.members import Member
 from learning.judges.cases import Case, output_of
+from learning.judges.transcripts import read_request
 from learning.release.drift import has_drifted, setting_of
 from learning.release.echoes import STAND_IN, Echoes
 from learning.release.replay import can_replay, replay
@@ -90,6 +91,14 @@ def test_words_that_the_request_itself_holds_are_no_echo():
     request = chat("Hi", **instruction("End with: never guess a date."))
     case = Echoes([SKILL]).removed_from(Case("one", request, reply_of("Never guess a date.")))
     assert output_of(case).text == "Never guess a date."
+
+
+def test_a_fact_from_the_manual_skill_is_no_echo_and_the_grader_reads_it_once():
+    manual = "Parcels go out from the Harbour depot on Tuesdays."
+    case = Case("one", chat("When?"), reply_of(f"{manual} Never guess a date."), manual_text=manual)
+    case = Echoes([f"{manual}\n\n- Never guess a date."], manual).removed_from(case)
+    assert output_of(case).text == f"{manual} {STAND_IN}."
+    assert read_request(case)["system_instruction"] == {"parts": [{"text": manual}]}
 
 
 def name(number):

@@ -6,6 +6,7 @@ from sqlalchemy import delete, select, update
 
 from learning.calls.model import WaitingError
 from learning.calls.tables import earmarks, jobs
+from learning.judges.stored import open_cases
 from learning.policies.changes import find_changed, read_mark, save_mark
 from learning.policies.consents import withdraw_consent
 from learning.release import canary, canary_phase, gates
@@ -354,6 +355,22 @@ async def test_a_superseded_release_is_rolled_back_with_its_revision(rig):
 
     last = (await rig.receipts(release))[-1]
     assert (last.from_state, last.to_state, last.actor) == ("superseded", "rolled_back", "admin")
+
+
+async def test_a_stored_request_keeps_the_manual_skill_that_it_had_and_no_learned_rule(rig):
+    ids = await rig.serve(1)
+    await rig.publish("Be kind.")
+    ids += await rig.serve(1)
+    await rig.to_active(text="Be kind.\n\nBe exact.")
+    ids += await rig.serve(1)
+    await rig.roll_back_skill(to=0)
+    await rig.to_active()
+    ids += await rig.serve(1)
+    await rig.publish("Be brief.")
+
+    batch = await rig.database.read(open_cases, rig.workshop, rig.organization_id, ids)
+
+    assert [case.manual_text for case in batch.cases] == ["", "Be kind.", "Be kind.", ""]
 
 
 async def test_withdrawing_the_consent_cancels_a_canary(rig):

@@ -143,7 +143,7 @@ async def test_the_search_reads_a_bounded_part_of_the_history_and_none_of_it_twi
 
 
 @embedded
-async def test_the_arms_differ_in_the_skill_alone_and_the_grader_is_blind_to_it(rig):
+async def test_the_arms_differ_in_the_skill_alone_and_the_grader_sees_only_the_manual_one(rig):
     manual, learned = (
         "Sign each answer as the Harbour desk.",
         "Quote each figure with its own unit.",
@@ -177,7 +177,9 @@ async def test_the_arms_differ_in_the_skill_alone_and_the_grader_is_blind_to_it(
     assert len(seeds) == SIZE
     prompts = [call.body.decode().lower() for call in rig.sent("evaluation")]
     assert sum("[instructions repeated]" in prompt for prompt in prompts) > 2 * SIZE
-    for word in ("harbour", "its own unit", "baseline", "candidate", "canary", "control"):
+    assert all(prompt.count(f"help.\\n{manual.lower()}") == 1 for prompt in prompts[: 4 * SIZE])
+    assert all(manual.lower() in prompt for prompt in prompts)
+    for word in ("its own unit", "baseline", "candidate", "canary", "control"):
         assert not [prompt for prompt in prompts if word in prompt], word
 
 

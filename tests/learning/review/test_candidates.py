@@ -72,7 +72,7 @@ async def test_one_candidate_answers_all_the_faults_and_no_held_out_content_is_s
 
 
 @embedded
-async def test_an_operators_skill_stays_as_it_is_above_the_rules(bench):
+async def test_an_operators_skill_is_shown_to_the_judges_and_stays_as_it_is_above_the_rules(bench):
     manual = "Sign off as the desk.\n\n  - Keep   this spacing."
     place = bench.installation.keyring.signer(), *bench.archive.place
     await bench.database.write(publish_skill, OPERATOR, *place, manual, now_ms())
@@ -88,6 +88,9 @@ async def test_an_operators_skill_stays_as_it_is_above_the_rules(bench):
     candidate = await bench.candidate()
     assert candidate.text.startswith(manual + "\n\n")
     assert (candidate.text.endswith(STALE.lesson), candidate.baseline_revision) == (True, 1)
+    shown = [b"Sign off as the desk." in call.body for call in bench.sent("reviewer")]
+    assert shown == [False] * 7 + [True] * 7
+    assert {b"Sign off as the desk." in call.body for call in bench.sent("grader")} == {True}
 
 
 @embedded
@@ -189,7 +192,10 @@ async def test_faults_that_are_too_rare_for_the_gates_cost_no_trial(bench):
     assert 3 <= family.requests < 15
     assert (await bench.candidate(), bench.sent("replay")) == (None, [])
     message = (await bench.blockers())["faults_too_rare"].message
-    assert f"mean_improvement is {family.requests / 300:.4g} and must be at least 0.05" in message
+    assert message.endswith(
+        f"{family.requests} requests in 100 would improve and the mean score would rise by "
+        f"{family.requests / 300:.3g}. A release needs 10 and 0.05."
+    )
 
 
 @embedded
