@@ -1,1 +1,1 @@
-"""The peer comparison, Locust scenarios, and the pieces that run servers for them."""
+"""Benchmarks, drills and fuzzers, and the pieces that run servers for them and for the tests."""

@@ -5,18 +5,17 @@ Run it as `python -m loadtests.clients`. Both are installed on first use.
 
 import json
 import subprocess
-import sys
-import tempfile
-from pathlib import Path
+
+import click
 
 from gateway.simulator.control import Answer, Verbatim
+from loadtests.bodies import MODEL
 from loadtests.errors import LoadTestError
-from loadtests.gateway_process import GatewayProcess
+from loadtests.scratch import scratch_gateway
+from loadtests.script import run_script
 from loadtests.server import clean_environment
-from loadtests.simulator_process import start_simulator
 from loadtests.tools import gemini_cli_script, langchain_python, system_program
 
-MODEL = "gemini-3.8-flash"
 SKILL = "Name the file that you read."
 CODE_WORD = "heliotrope"
 TASK_SECONDS = 180
@@ -103,21 +102,17 @@ def run_task(client, gateway, key, google):
     print(f"{client.__name__}: {', '.join(call.path.rpartition(':')[2] for call in calls)}")
 
 
+@click.command(help=__doc__)
 def main():
-    with tempfile.TemporaryDirectory() as name, start_simulator(Path(name)) as simulator:
-        google = simulator.control
-        with GatewayProcess(Path(name), google.base_url) as gateway:
-            key = gateway.init()["gatewayKey"]
-            gateway.publish_skill(SKILL)
-            gateway.start()
-            for client in (gemini_cli, langchain):
-                run_task(client, gateway, key, google)
-            gateway.wait_until_drained()
-            print(gateway.command("usage"), end="")
+    with scratch_gateway() as (gateway, google):
+        key = gateway.init()["gatewayKey"]
+        gateway.publish_skill(SKILL)
+        gateway.start()
+        for client in (gemini_cli, langchain):
+            run_task(client, gateway, key, google)
+        gateway.wait_until_drained()
+        print(gateway.command("usage"), end="")
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except LoadTestError as error:
-        sys.exit(str(error))
+    run_script(main)

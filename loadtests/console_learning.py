@@ -4,7 +4,7 @@ import json
 from types import SimpleNamespace
 
 from gateway.demo.campaign import run_campaign
-from gateway.demo.stage import Stage
+from gateway.demo.local_gateway import LocalGateway
 from gateway.demo.tour import take_tour
 from gateway.installation import open_installation
 from learning.evaluations.campaigns.package import MAX_TASKS, package_template
@@ -37,9 +37,9 @@ async def learn(settings, first, url, policy_id):
         package["tasks"][number % 2] | {"task_id": f"task-{number}"} for number in range(MAX_TASKS)
     ]
     async with open_installation(settings) as installation:
-        stage = Stage(installation, first, SimpleNamespace(returncode=None), url)
-        await take_tour(stage, 0, lambda _: None)
-        campaign = await run_campaign(stage, json.dumps(package).encode(), print)
+        gateway = LocalGateway(installation, first, SimpleNamespace(returncode=None), url)
+        await take_tour(gateway, 0, lambda _: None)
+        campaign = await run_campaign(gateway, json.dumps(package).encode(), print)
         read = installation.database.read
         head = await read(find_head, owner, policy_id)
         window = await read(load_window, policy_id, head.review_id)

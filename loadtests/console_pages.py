@@ -1,25 +1,18 @@
 """How long the console's pages take over a full database: python -m loadtests.console_pages."""
 
-import argparse
 import asyncio
-import contextlib
 import random
 import statistics
-import tempfile
-import time
-from pathlib import Path
 
+import click
 import httpx
 import psutil
 
 from gateway.installation import local_operator, open_installation, set_up
-from gateway.keyring import generate_signing_key
-from gateway.settings import load_settings
 from learning.policies.enrolment import enable_learning
 from ledger.accounts.endpoints import create_endpoint, get_endpoint
 from ledger.accounts.organizations import create_organization
 from ledger.accounts.tokens import issue_token
-from ledger.accounts.vault import MasterKeys
 from ledger.budgets.caps import CapChange, set_caps
 from ledger.clock import DAY_MS, date_of, day_of, now_ms
 from ledger.runs.hours import recount_runs
@@ -28,9 +21,8 @@ from ledger.runs.run import Attempt, Run, encode_run
 from ledger.runs.store import store_runs
 from loadtests import console_learning
 from loadtests.errors import LoadTestError
-from loadtests.gateway_process import GatewayProcess
-from loadtests.simulator_process import start_simulator
-from loadtests.stores import Postgres
+from loadtests.scratch import scratch_gateway
+from loadtests.script import Stopwatch, postgres_option, printed_table, run_script
 from wire.usage import Usage
 
 LIMIT_MS = 300
@@ -70,30 +62,30 @@ PAGES = (
 )
 
 
-def make_run(dice, owner, endpoint_id, key_id, at_ms):
+def make_run(generator, owner, endpoint_id, key_id, at_ms):
     """One in a hundred is refused, and one in a thousand is of uncertain cost."""
-    model = dice.choices(MODELS, (6, 3, 1))[0]
+    model = generator.choices(MODELS, (6, 3, 1))[0]
     attempt = Attempt(at_ms, "credential", "developer", "v1beta", 42_000, False)
     run = Run(
         *(new_run_id(owner, at_ms), owner, endpoint_id, key_id, "generation", "managed"),
         *("generateContent", model, "developer", "v1beta", at_ms, "", [attempt]),
     )
-    luck = dice.random()
-    if luck < 0.001:
+    draw = generator.random()
+    if draw < 0.001:
         run.uncertain_microusd = attempt.reserved_microusd
         return run
-    run.duration_ms = attempt.duration_ms = round(dice.lognormvariate(6.7, 0.6))
-    if luck < 0.011:
+    run.duration_ms = attempt.duration_ms = round(generator.lognormvariate(6.7, 0.6))
+    if draw < 0.011:
         run.status, attempt.outcome, attempt.reason = "failed", "refused", "RESOURCE_EXHAUSTED"
     else:
         run.status, attempt.outcome, run.cost_basis = "completed", "answered", "exact"
-        run.usage = Usage(dice.randrange(200, 4_000), 0, dice.randrange(20, 600))
+        run.usage = Usage(generator.randrange(200, 4_000), 0, generator.randrange(20, 600))
         run.settled_microusd = run.usage.input_tokens + 4 * run.usage.output_tokens
     run.http_status = attempt.http_status = 429 if run.status == "failed" else 200
     return run
 
 
-def furnish(tx, owner, first_endpoint_id):
+def add_keys_and_policy(tx, owner, first_endpoint_id):
     """Endpoints with capped keys, and a policy. Gives the (endpoint, key) pairs and the policy."""
     operator, now = local_operator(), now_ms()
     binding_id = get_endpoint(tx, operator, owner, first_endpoint_id).binding_id
@@ -109,27 +101,29 @@ def furnish(tx, owner, first_endpoint_id):
     return callers, enable_learning(tx, operator, owner, first_endpoint_id, 0, 0)
 
 
-def add_tenants(tx, keys, count, dice):
+def add_quiet_tenants(tx, keys, count, generator):
     """Each has made a call on each of the last three days."""
     made = []
     for number in range(count):
         owner = create_organization(tx, local_operator(), keys, f"tenant-{number:05}").id
-        made += [make_run(dice, owner, "", "", now_ms() - day * DAY_MS) for day in range(3)]
+        made += [make_run(generator, owner, "", "", now_ms() - day * DAY_MS) for day in range(3)]
     store_runs(tx, [(run, encode_run(run)) for run in made])
 
 
 async def fill(settings, first, runs, days, tenants):
-    dice, owner, now = random.Random(0), first.organization_id, now_ms()
+    generator, owner, now = random.Random(0), first.organization_id, now_ms()
     start_ms, step_ms = now - days * DAY_MS, days * DAY_MS / runs
     async with open_installation(settings) as installation:
         write = installation.database.write
         await write(recount_runs)
-        callers, policy = await write(furnish, owner, first.endpoint_id)
-        await write(add_tenants, installation.keyring.master_keys(), tenants - 1, dice)
+        callers, policy = await write(add_keys_and_policy, owner, first.endpoint_id)
+        await write(add_quiet_tenants, installation.keyring.master_keys(), tenants - 1, generator)
         for done in range(0, runs, BATCH_SIZE):
             numbers = range(done, min(done + BATCH_SIZE, runs))
             times = (round(start_ms + number * step_ms) for number in numbers)
-            made = [make_run(dice, owner, *dice.choice(callers), at_ms) for at_ms in times]
+            made = [
+                make_run(generator, owner, *generator.choice(callers), at_ms) for at_ms in times
+            ]
             await write(store_runs, [(run, encode_run(run)) for run in made])
         await write(lambda tx: settings.embedded or tx.exec_driver_sql("ANALYZE"))
     return {
@@ -145,19 +139,21 @@ async def fill(settings, first, runs, days, tenants):
 def measure(gateway, token, names):
     """Prints a row for each page, and says whether every median is within the limit."""
     medians = []
-    with httpx.Client(base_url=f"{gateway.url}/console", trust_env=False, timeout=60) as browser:
+    with (
+        httpx.Client(base_url=f"{gateway.url}/console", trust_env=False, timeout=60) as browser,
+        printed_table("Page", "First ms", "Median ms", "CPU ms") as add_row,
+    ):
         browser.post("/sign-in", data={"token": token})
         server = serving_process(gateway.port)
-        print(f"{'first ms':>9} {'median ms':>9} {'CPU ms':>9}  page")
         for page in PAGES:
-            times, cpu_seconds = [], sum(server.cpu_times()[:2])
-            for _ in range(REPEATS):
-                started = time.perf_counter()
-                browser.get(page.format(**names)).raise_for_status()
-                times.append((time.perf_counter() - started) * 1e3)
-            cpu_ms = (sum(server.cpu_times()[:2]) - cpu_seconds) / REPEATS * 1e3
-            medians.append(statistics.median(times))
-            print(f"{times[0]:9.0f} {medians[-1]:9.0f} {cpu_ms:9.0f}  {page}", flush=True)
+            wall = Stopwatch()
+            with Stopwatch(lambda: sum(server.cpu_times()[:2])) as cpu:
+                for _ in range(REPEATS):
+                    with wall:
+                        browser.get(page.format(**names)).raise_for_status()
+            medians.append(statistics.median(wall.laps_ms))
+            figures = wall.laps_ms[0], medians[-1], cpu.laps_ms[0] / REPEATS
+            add_row(page, *(f"{ms:.0f}" for ms in figures))
     print(f"Load average: {psutil.getloadavg()[0]:.1f}")
     return max(medians) < LIMIT_MS
 
@@ -170,31 +166,20 @@ def serving_process(port):
     raise LoadTestError("No process of the gateway holds the connection.")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=1_000_000)
-    parser.add_argument("--days", type=float, default=30, help="the runs are spread over these")
-    parser.add_argument("--tenants", type=int, default=10_000)
-    parser.add_argument("--postgres", action="store_true", help="start a PostgreSQL server to use")
-    options = parser.parse_args()
-    with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        variables = {
-            "DHARMA_DATA_DIR": str(folder / "data"),
-            "DHARMA_MASTER_KEY": MasterKeys.generate(),
-            "DHARMA_SIGNING_KEY": generate_signing_key(),
-        }
-        if options.postgres:
-            variables["DHARMA_DATABASE_URL"] = stack.enter_context(Postgres()).create_database()
-        settings = load_settings(variables)
+@click.command(help=__doc__)
+@click.option("--runs", type=click.IntRange(1), default=1_000_000)
+@click.option("--days", type=click.FloatRange(0), default=30, help="The runs' span of time.")
+@click.option("--tenants", type=click.IntRange(1), default=10_000)
+@postgres_option
+def main(runs, days, tenants, postgres):
+    with scratch_gateway(postgres) as (gateway, _):
+        settings = gateway.settings
         first = asyncio.run(set_up(settings))
-        names = asyncio.run(fill(settings, first, options.runs, options.days, options.tenants))
-        google = stack.enter_context(start_simulator(folder)).control
-        gateway = stack.enter_context(GatewayProcess(folder, google.base_url, variables))
+        names = asyncio.run(fill(settings, first, runs, days, tenants))
         gateway.start()
         names |= asyncio.run(console_learning.learn(settings, first, gateway.url, names["policy"]))
         raise SystemExit(0 if measure(gateway, first.operator_token, names) else 1)
 
 
 if __name__ == "__main__":
-    main()
+    run_script(main)

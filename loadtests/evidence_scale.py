@@ -1,18 +1,15 @@
 """Whether the evidence store slows down as it fills: python -m loadtests.evidence_scale."""
 
-import argparse
 import asyncio
 import contextlib
 import itertools
 import json
 import statistics
-import tempfile
 import time
-from pathlib import Path
+
+import click
 
 from gateway.installation import local_operator, open_installation, set_up
-from gateway.keyring import generate_signing_key
-from gateway.settings import Settings
 from learning.evidence.exchange import Exchange, Terms, encode_terms, seal_exchange
 from learning.evidence.intake import Submission, admit_prepared, prepare_submission
 from learning.evidence.keys import EndpointKeys
@@ -22,12 +19,13 @@ from learning.policies.enrolment import enable_learning
 from learning.policies.status import read_policy
 from learning.release.cohorts import begin_search, search_on
 from learning.release.traffic import Traffic
-from ledger.accounts.vault import MasterKeys, load_cipher
+from ledger.accounts.vault import load_cipher
 from ledger.clock import now_ms
 from ledger.journal.records import Record
 from ledger.runs.ids import new_run_id
 from ledger.runs.run import Attempt, Run
-from loadtests.stores import Postgres
+from loadtests.scratch import scratch_settings
+from loadtests.script import Stopwatch, postgres_option, run_script
 from wire.scope import Scope
 
 BATCH_SIZE = 1_000
@@ -37,6 +35,8 @@ SCOPE = Scope(request_shape="any", model="gemini", image_mime_types=(), min_imag
 
 
 class Bench:
+    """One policy's evidence store, filled as the drain fills it."""
+
     def __init__(self, installation, policy, cipher):
         self.database, self.policy, self.cipher = installation.database, policy, cipher
         self.keys = installation.keyring.master_keys()
@@ -63,10 +63,10 @@ class Bench:
     async def drain_batch(self):
         """Gives this process's CPU time for each request, in microseconds."""
         finished = [self.finished_run() for _ in range(BATCH_SIZE)]
-        started = time.process_time()
-        await self.database.write(self.sink, finished)
+        with Stopwatch(time.process_time) as cpu:
+            await self.database.write(self.sink, finished)
         self.stored += BATCH_SIZE
-        return (time.process_time() - started) / BATCH_SIZE * 1e6
+        return cpu.laps_ms[0] * 1e3 / BATCH_SIZE
 
     async def observe(self):
         item = Submission(
@@ -87,9 +87,11 @@ class Bench:
         assert found.setting is not None
 
     async def cohort_cpu_ms(self):
-        started = time.process_time()
-        await self.database.read(self.find_cohort)
-        return round((time.process_time() - started) * 1e3)
+        cpu = Stopwatch(time.process_time)
+        for _ in range(3):
+            with cpu:
+                await self.database.read(self.find_cohort)
+        return round(min(cpu.laps_ms))
 
     async def measure(self):
         read, policy = self.database.read, self.policy
@@ -100,7 +102,7 @@ class Bench:
             "policyReadMs": await median_ms(lambda: read(read_policy, *scope, now_ms())),
             "windowPageMs": await median_ms(lambda: read(list_windows, *scope, 20)),
             "windowDetailMs": await median_ms(lambda: read(get_window, *scope, window.id, 20)),
-            "cohortCpuMs": min([await self.cohort_cpu_ms() for _ in range(3)]),
+            "cohortCpuMs": await self.cohort_cpu_ms(),
             "observationMs": await median_ms(self.observe),
             # The mean, so that the batches that move content groups count.
             "drainCpuUs": round(
@@ -110,12 +112,11 @@ class Bench:
 
 
 async def median_ms(call):
-    times = []
+    wall = Stopwatch()
     for _ in range(REPEATS):
-        started = time.perf_counter()
-        await call()
-        times.append(time.perf_counter() - started)
-    return round(statistics.median(times) * 1e3, 2)
+        with wall:
+            await call()
+    return round(statistics.median(wall.laps_ms), 2)
 
 
 @contextlib.asynccontextmanager
@@ -130,17 +131,6 @@ async def open_bench(settings):
         yield Bench(installation, policy, cipher)
 
 
-@contextlib.contextmanager
-def scratch_settings(postgres):
-    with contextlib.ExitStack() as stack:
-        yield Settings(
-            data_dir=Path(stack.enter_context(tempfile.TemporaryDirectory())),
-            database_url=stack.enter_context(Postgres()).create_database() if postgres else None,
-            master_key=MasterKeys.generate(),
-            signing_key=generate_signing_key(),
-        )
-
-
 async def run(settings, requests):
     async with open_bench(settings) as bench:
         for size in (BATCH_SIZE, requests):
@@ -149,14 +139,13 @@ async def run(settings, requests):
             print(json.dumps(await bench.measure()), flush=True)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--requests", type=int, default=1_000_000)
-    parser.add_argument("--postgres", action="store_true", help="start a PostgreSQL server to use")
-    options = parser.parse_args()
-    with scratch_settings(options.postgres) as settings:
-        asyncio.run(run(settings, options.requests))
+@click.command(help=__doc__)
+@click.option("--requests", type=click.IntRange(1), default=1_000_000)
+@postgres_option
+def main(requests, postgres):
+    with scratch_settings(postgres) as settings:
+        asyncio.run(run(settings, requests))
 
 
 if __name__ == "__main__":
-    main()
+    run_script(main)

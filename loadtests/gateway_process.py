@@ -8,7 +8,10 @@ from pathlib import Path
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from gateway.keyring import generate_signing_key
 from gateway.settings import load_settings
+from gateway.simulator.messages import TOKEN_PATH
+from ledger.accounts.vault import MasterKeys
 from loadtests.errors import LoadTestError
 from loadtests.server import HOST, Server, clean_environment, free_port
 from loadtests.simulator_process import PROVIDER_KEY
@@ -17,11 +20,21 @@ PROGRAM = Path(sys.executable).with_name("dharma-gateway")
 BACKLOG_GAUGE = "dharma_journal_backlog_bytes"
 COMMAND_SECONDS = 120
 DRAIN_SECONDS = 120
-# Every request is kept, and with no budget learning makes no call to upset the simulator's count.
-CAPTURE_ONLY = (
-    *("learning", "enable", "--consent-to-store-content"),
-    *("--daily-cap-usd", "0", "--monthly-cap-usd", "0"),
-)
+
+
+def secret_variables():
+    return {
+        "DHARMA_MASTER_KEY": MasterKeys.generate(),
+        "DHARMA_SIGNING_KEY": generate_signing_key(),
+    }
+
+
+def fleet_variables(database_url, redis_url):
+    return {
+        "DHARMA_DATABASE_URL": database_url,
+        "DHARMA_REDIS_URL": redis_url,
+        **secret_variables(),
+    }
 
 
 class GatewayProcess:
@@ -32,13 +45,14 @@ class GatewayProcess:
         self.port = free_port()
         self.url = f"http://{HOST}:{self.port}"
         self.server = None
-        self._variables = {
+        self.variables = {
             "DHARMA_DATA_DIR": str(folder / "data"),
             "DHARMA_GEMINI_URL": upstream_url,
+            "DHARMA_TOKEN_URL": upstream_url + TOKEN_PATH,
             "GEMINI_API_KEY": PROVIDER_KEY,
             **(variables or {}),
         }
-        self.settings = load_settings(self._variables)
+        self.settings = load_settings(self.variables)
         self._client = httpx.Client(base_url=self.url, trust_env=False)
 
     def __enter__(self):
@@ -54,7 +68,7 @@ class GatewayProcess:
         result = subprocess.run(
             [PROGRAM, *arguments],
             cwd=self.folder,
-            env=clean_environment(self.folder, self._variables),
+            env=clean_environment(self.folder, self.variables),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -66,23 +80,29 @@ class GatewayProcess:
             raise LoadTestError(f"`{PROGRAM.name} {' '.join(arguments)}` failed:\n{output}")
         return result.stdout
 
+    def json_command(self, *arguments):
+        return json.loads(self.command(*arguments, "--json"))
+
     def init(self):
-        return json.loads(self.command("init", "--json"))
+        return self.json_command("init")
 
     def status(self):
-        return json.loads(self.command("status", "--json"))
+        return self.json_command("status")
 
     def publish_skill(self, text, *options):
         path = self.folder / "skill.md"
         path.write_text(text)
         self.command("skill", "publish", str(path), *options)
 
-    def enable_learning(self):
-        self.command(*CAPTURE_ONLY, "--json")
+    def enable_learning(self, *options, cap_usd=0):
+        """Give the policy's id. With no budget, learning keeps every request and makes no call."""
+        caps = "--daily-cap-usd", str(cap_usd), "--monthly-cap-usd", str(cap_usd)
+        enable = "learning", "enable", "--consent-to-store-content"
+        return self.json_command(*enable, *caps, *options)["policyId"]
 
     def start(self, *arguments):
         command = [PROGRAM, "serve", "--port", str(self.port), *arguments]
-        self.server = Server("dharma", command, self.folder, self._variables)
+        self.server = Server("dharma", command, self.folder, self.variables)
         self.server.wait_until_ready(f"{self.url}/readyz")
 
     def wait_until_drained(self):

@@ -1,9 +1,8 @@
 """Whether a page of history slows down as records grow: python -m loadtests.history_scale."""
 
-import argparse
 import asyncio
-import time
 
+import click
 import msgspec
 
 from gateway.installation import local_operator
@@ -24,7 +23,9 @@ from learning.release.receipts import ArmResult, Clerk, PairRecord, pairs_of
 from ledger.clock import now_ms
 from ledger.runs.run import encode_run
 from ledger.runs.store import store_runs
-from loadtests.evidence_scale import BATCH_SIZE, SCOPE, open_bench, scratch_settings
+from loadtests.evidence_scale import BATCH_SIZE, SCOPE, open_bench
+from loadtests.scratch import scratch_settings
+from loadtests.script import Stopwatch, postgres_option, printed_table, run_script
 
 # A release takes days of traffic, so there are far fewer of them.
 RECORDS_PER_RELEASE = 200
@@ -32,7 +33,7 @@ MIN_RELEASES = 100
 REPEATS = 100
 
 
-class Shelves:
+class History:
     """Captured requests with their runs, releases, and pairs that all belong to the first."""
 
     def __init__(self, bench):
@@ -122,38 +123,36 @@ class Shelves:
 
     async def time_ms(self, service, selection):
         """Wall time, so that a database server's work counts."""
-        started = time.perf_counter()
-        reply = await self.ask(service, selection)
-        elapsed_ms = (time.perf_counter() - started) * 1e3
+        with Stopwatch() as wall:
+            reply = await self.ask(service, selection)
         assert not hasattr(reply, "page") or reply.page.scanned_records in (1, 25, 100)
-        return elapsed_ms
+        return wall.laps_ms[0]
 
 
 async def run(few, many, records):
     """The two databases take turns, so that whatever else the machine is doing slows both alike."""
     async with open_bench(few) as one, open_bench(many) as other:
-        small, large = Shelves(one), Shelves(other)
+        small, large = History(one), History(other)
         await small.grow_to(BATCH_SIZE)
         await large.grow_to(records)
-        print(f"Least ms of {REPEATS}{one.stored:>22,}{other.stored:>12,}")
         small_cases, large_cases = await small.cases(), await large.cases()
-        for name, case in small_cases.items():
-            turns = [
-                (await small.time_ms(*case), await large.time_ms(*large_cases[name]))
-                for _ in range(REPEATS)
-            ]
-            least = "".join(f"{min(times):12.1f}" for times in zip(*turns, strict=True))
-            print(f"{name:25}{least}", flush=True)
+        sizes = (f"{each.stored:,}" for each in (one, other))
+        with printed_table(f"Least ms of {REPEATS}", *sizes) as add_row:
+            for name, case in small_cases.items():
+                turns = [
+                    (await small.time_ms(*case), await large.time_ms(*large_cases[name]))
+                    for _ in range(REPEATS)
+                ]
+                add_row(name, *(f"{min(times):.1f}" for times in zip(*turns, strict=True)))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--records", type=int, default=1_000_000)
-    parser.add_argument("--postgres", action="store_true", help="start a PostgreSQL server to use")
-    options = parser.parse_args()
-    with scratch_settings(options.postgres) as few, scratch_settings(options.postgres) as many:
-        asyncio.run(run(few, many, options.records))
+@click.command(help=__doc__)
+@click.option("--records", type=click.IntRange(1), default=1_000_000)
+@postgres_option
+def main(records, postgres):
+    with scratch_settings(postgres) as few, scratch_settings(postgres) as many:
+        asyncio.run(run(few, many, records))
 
 
 if __name__ == "__main__":
-    main()
+    run_script(main)

@@ -55,10 +55,8 @@ def send_load(url, headers, bodies_path, *, label, connections, seconds, keys_pa
 def time_first_events(url, headers, bodies_path, *, label, seconds):
     """One stream at a time, each timed to its first event, which wrk cannot see."""
     address, bodies = urlsplit(url), itertools.cycle(bodies_path.read_bytes().splitlines())
-    path, headers = (
-        url.partition(address.netloc)[2],
-        {"content-type": "application/json", **headers},
-    )
+    path = url.partition(address.netloc)[2]
+    headers = {"content-type": "application/json", **headers}
     waits_us, ok, enrolled, began = [], 0, 0, time.perf_counter()
     with closing(http.client.HTTPConnection(address.netloc, timeout=REPLY_SECONDS)) as connection:
         while len(waits_us) < 2 or time.perf_counter() - began < seconds:

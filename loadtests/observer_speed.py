@@ -3,31 +3,25 @@
 python -m loadtests.observer_speed
 """
 
-import argparse
 import base64
-import contextlib
 import json
 import os
 import statistics
-import tempfile
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
+import click
 import httpx
 import msgspec
 
-from gateway.keyring import generate_signing_key, public_key_of
+from gateway.keyring import public_key_of
 from learning.observer import Generation, ObservedClient, Observer, ProviderResult
-from ledger.accounts.vault import MasterKeys
-from loadtests.gateway_process import GatewayProcess
-from loadtests.simulator_process import PROVIDER_KEY, start_simulator
-from loadtests.stores import Postgres
+from loadtests.bodies import GENERATE_PATH, MODEL
+from loadtests.scratch import scratch_gateway
+from loadtests.script import Stopwatch, postgres_option, run_script
+from loadtests.simulator_process import PROVIDER_KEY
 from wire.capture import split_capture
 
-MODEL = "gemini-3.8-flash"
-GENERATE = f"/v1beta/models/{MODEL}:generateContent"
 PROMPT = {"contents": [{"parts": [{"text": "Where is my order? " * 52}]}]}
 ANSWER = ProviderResult(200, '{"candidates": [{"finishReason": "STOP"}]}')
 CALLS = 300
@@ -45,9 +39,9 @@ def many_turns():
 
 
 def timed_ms(work):
-    started = time.perf_counter()
-    work()
-    return (time.perf_counter() - started) * 1e3
+    with Stopwatch() as wall:
+        work()
+    return wall.laps_ms[0]
 
 
 def spread(times_ms):
@@ -57,7 +51,7 @@ def spread(times_ms):
 
 
 def caller(http, base_url, key):
-    url, headers = base_url + GENERATE, {"x-goog-api-key": key}
+    url, headers = base_url + GENERATE_PATH, {"x-goog-api-key": key}
     return lambda: http.post(url, json=PROMPT, headers=headers).raise_for_status()
 
 
@@ -66,9 +60,9 @@ def observed_calls(observer, google_url):
         for name, http in (("plainCallMs", plain), ("observedCallMs", observed)):
             call = caller(http, google_url, PROVIDER_KEY)
             yield name, spread([timed_ms(call) for _ in range(CALLS)])
-    reports = []
-    flush_ms = timed_ms(lambda: reports.append(observer.flush()))
-    yield "flushEachMs", round(flush_ms / reports[0].delivered, 1)
+    with Stopwatch() as flushing:
+        report = observer.flush()
+    yield "flushEachMs", round(flushing.laps_ms[0] / report.delivered, 1)
 
 
 def calls_during_seals(observer, intake, call, contents):
@@ -95,11 +89,10 @@ def calls_during_seals(observer, intake, call, contents):
     return {"sealMs": round(statistics.median(sealing.result())), "callMs": spread(times_ms)}
 
 
-def measure(gateway, google_url, public_key):
+def measure(gateway, google_url):
     first = gateway.init()
     gateway.publish_skill("Answer in one sentence.")
-    gateway.enable_learning()
-    policy_id = json.loads(gateway.command("learning", "status", "--json"))["policyId"]
+    policy_id = gateway.enable_learning()
     gateway.start()
     owner, token = first["organizationId"], first["adminToken"]
     observer = Observer(
@@ -108,7 +101,7 @@ def measure(gateway, google_url, public_key):
         policy_id=policy_id,
         endpoint_id=first["endpointId"],
         token=token,
-        trusted_keys=public_key,
+        trusted_keys=public_key_of(gateway.variables["DHARMA_SIGNING_KEY"]),
         outbox=gateway.folder / "outbox",
         timeout_seconds=10,
     )
@@ -122,21 +115,13 @@ def measure(gateway, google_url, public_key):
         yield "manyTurns", calls_during_seals(observer, intake, call, many_turns)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--postgres", action="store_true", help="start a PostgreSQL server to use")
-    options = parser.parse_args()
-    signing_key = generate_signing_key()
-    variables = {"DHARMA_MASTER_KEY": MasterKeys.generate(), "DHARMA_SIGNING_KEY": signing_key}
-    with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        if options.postgres:
-            variables["DHARMA_DATABASE_URL"] = stack.enter_context(Postgres()).create_database()
-        google_url = stack.enter_context(start_simulator(folder)).url
-        gateway = stack.enter_context(GatewayProcess(folder, google_url, variables))
-        for name, figures in measure(gateway, google_url, public_key_of(signing_key)):
+@click.command(help=__doc__)
+@postgres_option
+def main(postgres):
+    with scratch_gateway(postgres) as (gateway, google):
+        for name, figures in measure(gateway, google.base_url):
             print(json.dumps({name: figures}), flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    run_script(main)

@@ -4,32 +4,34 @@ The sample application's faultless traffic goes through a real gateway to the si
 rest between reviews has stopped growing. Every amount is read from the ledger.
 """
 
-import argparse
 import asyncio
 import http.client
 import itertools
 import json
-import tempfile
 from contextlib import closing
-from pathlib import Path
 
+import click
 from sqlalchemy import select
 
 from gateway.demo.tickets import INSTRUCTION, tickets
+from gateway.installation import open_installation
 from learning.evidence.progress import read_progress
 from learning.policies.policy import load_policy
 from learning.review.checkpoints import find_head
 from learning.review.watch import read_outlook
-from ledger.database.engine import open_database
 from ledger.database.rows import total
 from ledger.money import format_usd
 from ledger.runs.tables import balances
+from loadtests.bodies import MODEL
 from loadtests.errors import LoadTestError
-from loadtests.gateway_process import GatewayProcess
+from loadtests.scratch import scratch_gateway
+from loadtests.script import printed_table, run_script
 from loadtests.server import HOST
-from loadtests.simulator_process import start_simulator
 
-ENABLE = "learning enable --consent-to-store-content --daily-cap-usd 100 --monthly-cap-usd 100"
+HEADINGS = ("Review", "Requests", "Serving", "Learning", "Share since the last", "Share in all")
+# About 125 requests fill a window.
+FIRST_REQUESTS = 130
+HALF_WINDOW_REQUESTS = 60
 MAX_REQUESTS = 1_000_000
 PATIENCE_SECONDS = 90
 
@@ -57,12 +59,10 @@ def read_when_idle(tx, policy_id, sent):
     return outlook, head.version if head else 0, *amounts
 
 
-async def measure(gateway, key, policy_id, model):
-    traffic, sent, count = tickets(0, "plain"), 0, 130
+async def measure(gateway, database, key, policy_id, model, add_row):
+    traffic, sent, count = tickets(0, "plain"), 0, FIRST_REQUESTS
     last_reviews = last_serving = last_learning = 0
     is_settled = False
-    database = open_database(f"sqlite:///{gateway.folder / 'data' / 'dharma.db'}")
-    print("Review  Requests  Serving  Learning  Share since the last  Share in all")
     while sent < MAX_REQUESTS:
         send(gateway, key, model, itertools.islice(traffic, count))
         sent += count
@@ -73,33 +73,32 @@ async def measure(gateway, key, policy_id, model):
         waiting = outlook.pace.windows_to_wait(outlook.newest)
         if reviews > last_reviews:
             share = (learning - last_learning) / (serving - last_serving)
-            amounts = f"{format_usd(serving)}  {format_usd(learning)}"
-            print(
-                f"{reviews}  {sent:,}  {amounts}  {share:.1%}  {learning / serving:.1%}", flush=True
+            amounts = format_usd(serving), format_usd(learning)
+            add_row(
+                str(reviews), f"{sent:,}", *amounts, f"{share:.1%}", f"{learning / serving:.1%}"
             )
             if is_settled:
-                break
+                return
             last_reviews, last_serving, last_learning = reviews, serving, learning
             is_settled = waiting > outlook.pace.longest_rest_windows
         # Never past the window that is due, which would flatter the share.
-        count = max(waiting - 1, 1) * 60
-    await database.close()
+        count = max(waiting - 1, 1) * HALF_WINDOW_REQUESTS
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="gemini-3.8-flash", help="the application's model")
-    options = parser.parse_args()
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        start_simulator(Path(folder)) as simulator,
-        GatewayProcess(Path(folder), simulator.url) as gateway,
-    ):
-        key = gateway.init()["gatewayKey"]
-        policy_id = json.loads(gateway.command(*ENABLE.split(), "--json"))["policyId"]
-        gateway.start()
-        asyncio.run(measure(gateway, key, policy_id, options.model))
+async def run(gateway, model):
+    key, policy_id = gateway.init()["gatewayKey"], gateway.enable_learning(cap_usd=100)
+    gateway.start()
+    async with open_installation(gateway.settings) as installation:
+        with printed_table(*HEADINGS) as add_row:
+            await measure(gateway, installation.database, key, policy_id, model, add_row)
+
+
+@click.command(help=__doc__)
+@click.option("--model", default=MODEL, help="The application's model.")
+def main(model):
+    with scratch_gateway() as (gateway, _):
+        asyncio.run(run(gateway, model))
 
 
 if __name__ == "__main__":
-    main()
+    run_script(main)

@@ -11,12 +11,12 @@ from ipaddress import ip_address
 import httpx
 import psutil
 
-from loadtests.errors import LoadTestError
+from loadtests.errors import ExposedError, LoadTestError
 
 HOST = "127.0.0.1"
 START_SECONDS = 120
 STOP_SECONDS = 30
-POLL_SECONDS = 0.1
+PATIENCE_SECONDS = 60
 LOG_TAIL_BYTES = 2000
 
 
@@ -28,6 +28,28 @@ def free_port():
 def clean_environment(home, variables):
     """Keep the caller's keys, proxies and settings away from a server under test."""
     return {"PATH": os.environ.get("PATH", os.defpath), "HOME": str(home), **variables}
+
+
+def wait_for(condition, goal, timeout_seconds=PATIENCE_SECONDS, poll_seconds=0.05):
+    """Return the first true value of `condition()`."""
+    deadline = time.monotonic() + timeout_seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise LoadTestError(f"Waited {timeout_seconds} s for {goal}.")
+        time.sleep(poll_seconds)
+    return value
+
+
+@contextlib.contextmanager
+def quoting_log(log_path):
+    """Add the end of a server's log to an error."""
+    try:
+        yield
+    except LoadTestError as error:
+        with log_path.open("rb") as log:
+            log.seek(max(0, log_path.stat().st_size - LOG_TAIL_BYTES))
+            tail = log.read().decode(errors="replace")
+        raise LoadTestError(f"{error.message} Its log ends:\n{tail}") from None
 
 
 def tree_cpu_seconds(pid):
@@ -65,13 +87,14 @@ class Server:
 
     def wait_for(self, condition, goal, timeout_seconds=START_SECONDS):
         """Return the first true value of `condition()`; fail if the server dies or is late."""
-        deadline = time.monotonic() + timeout_seconds
-        while not (value := condition()):
-            self._check_alive()
-            if time.monotonic() > deadline:
-                raise self._error(f"did not {goal} within {timeout_seconds} s")
-            time.sleep(POLL_SECONDS)
-        return value
+
+        def look():
+            if not (value := condition()):
+                self._check_alive()
+            return value
+
+        with quoting_log(self.log_path):
+            return wait_for(look, f"{self.name} to {goal}", timeout_seconds, poll_seconds=0.1)
 
     def wait_until_ready(self, url):
         with httpx.Client(trust_env=False) as client:
@@ -84,15 +107,17 @@ class Server:
                 for connection in process.net_connections("tcp"):
                     host, port = connection.laddr
                     if connection.status == psutil.CONN_LISTEN and not ip_address(host).is_loopback:
-                        raise self._error(f"listens beyond loopback, on {host} port {port}")
+                        raise ExposedError(f"{self.name} listens beyond loopback: {host}, {port}.")
 
     def processes(self):
-        self._check_alive()
+        with quoting_log(self.log_path):
+            self._check_alive()
         root = psutil.Process(self._process.pid)
         return [root, *root.children(recursive=True)]
 
     def cpu_seconds(self):
-        self._check_alive()
+        with quoting_log(self.log_path):
+            self._check_alive()
         return tree_cpu_seconds(self._process.pid)
 
     def stop(self):
@@ -112,13 +137,7 @@ class Server:
     def _check_alive(self):
         if self._process.poll() is not None:
             self.kill()
-            raise self._error(f"exited with status {self._process.returncode}")
-
-    def _error(self, what):
-        with self.log_path.open("rb") as log:
-            log.seek(max(0, self.log_path.stat().st_size - LOG_TAIL_BYTES))
-            tail = log.read().decode(errors="replace")
-        return LoadTestError(f"{self.name} {what}. Its log ends:\n{tail}")
+            raise LoadTestError(f"{self.name} exited with status {self._process.returncode}.")
 
 
 def _answers_ok(client, url):

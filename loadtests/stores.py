@@ -8,26 +8,18 @@ import signal
 import socket
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 from loadtests.errors import LoadTestError
-from loadtests.server import HOST, LOG_TAIL_BYTES, clean_environment, free_port, tree_cpu_seconds
-
-START_SECONDS = 60
-POLL_SECONDS = 0.02
-# Where scripts/install-test-tools puts conda-forge's builds.
-CONDA_PROGRAMS = Path(__file__).resolve().parents[1] / ".venv/stores/bin"
-
-
-def find_program(name, *, package):
-    # Debian keeps PostgreSQL's server programs off the PATH, in a folder for each version.
-    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    folders = [os.environ.get("PATH", os.defpath), *debian, CONDA_PROGRAMS]
-    path = shutil.which(name, path=os.pathsep.join(map(str, folders)))
-    if path is None:
-        raise LoadTestError(f"{name} is missing. On Debian or Ubuntu: apt-get install {package}")
-    return Path(path)
+from loadtests.server import (
+    HOST,
+    clean_environment,
+    free_port,
+    quoting_log,
+    tree_cpu_seconds,
+    wait_for,
+)
+from loadtests.tools import system_program
 
 
 class _Store:
@@ -69,13 +61,19 @@ class _Store:
             self._process = subprocess.Popen(
                 self._command(), stdout=log, stderr=log, **self._options
             )
-        deadline = time.monotonic() + START_SECONDS
-        while not self._is_ready():
-            if self._process.poll() is not None or time.monotonic() > deadline:
-                self.stop()
-                tail = log_path.read_bytes()[-LOG_TAIL_BYTES:].decode(errors="replace")
-                raise LoadTestError(f"{type(self).__name__} did not start. Its log ends:\n{tail}")
-            time.sleep(POLL_SECONDS)
+        name = type(self).__name__
+
+        def is_ready():
+            if self._process.poll() is not None:
+                raise LoadTestError(f"{name} exited with status {self._process.returncode}.")
+            return self._is_ready()
+
+        try:
+            with quoting_log(log_path):
+                wait_for(is_ready, f"{name} to start", poll_seconds=0.02)
+        except LoadTestError:
+            self.stop()
+            raise
 
     def cpu_seconds(self):
         return tree_cpu_seconds(self._process.pid)
@@ -103,7 +101,7 @@ class Postgres(_Store):
 
     def __init__(self, *, fsync=True):
         self._fsync = fsync
-        self._programs = find_program("initdb", package="postgresql").resolve().parent
+        self._programs = system_program("initdb", package="postgresql").resolve().parent
         self._numbers = itertools.count(1)
         # PostgreSQL refuses to run as root.
         super().__init__(pwd.getpwnam("nobody") if os.geteuid() == 0 else None)
@@ -161,7 +159,7 @@ class Redis(_Store):
         return f"redis://{HOST}:{self.port}/0"
 
     def _command(self):
-        program = find_program("redis-server", package="redis-server")
+        program = system_program("redis-server", package="redis-server")
         return [program, "--bind", HOST, "--port", str(self.port), "--save", ""]
 
     def _is_ready(self):

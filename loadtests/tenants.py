@@ -13,9 +13,16 @@ from ledger.clock import now_ms
 
 OPERATOR = Actor("load test", "operator")
 DAILY_CAP_MICROUSD = 100_000 * 10**6
+SKILL = """\
+- Give the order's number and date before anything else.
+- Quote a price or a delivery date only when the conversation contains it.
+- When a detail is missing, name it and ask one question.
+- Keep what the customer has said apart from what the shop has confirmed.
+- End with the next step, and say who takes it.
+"""
 
 
-def add_tenants(settings, count, skill_text, learning_cap_microusd=0):
+def add_tenants(settings, count, learning_cap_microusd=0):
     """Give their gateway keys."""
 
     async def add():
@@ -23,20 +30,19 @@ def add_tenants(settings, count, skill_text, learning_cap_microusd=0):
             keys, signer = installation.keyring.master_keys(), installation.keyring.signer()
             return await installation.database.write(
                 lambda tx: [
-                    _add(tx, keys, signer, f"t{n}", skill_text, learning_cap_microusd)
-                    for n in range(count)
+                    _add(tx, keys, signer, f"t{n}", learning_cap_microusd) for n in range(count)
                 ]
             )
 
     return asyncio.run(add())
 
 
-def _add(tx, keys, signer, name, skill_text, learning_cap_microusd):
+def _add(tx, keys, signer, name, learning_cap_microusd):
     tenant = create_tenant(tx, OPERATOR, keys, name, "managed")
     place = tenant.organization_id, tenant.endpoint_id
     change_organization(tx, OPERATOR, place[0], OrganizationChange(learning_granted=True))
     cap = CapChange(daily_microusd=DAILY_CAP_MICROUSD)
     set_caps(tx, OPERATOR, place[0], "organization", place[0], cap, now_ms())
-    publish_skill(tx, OPERATOR, signer, *place, f"{skill_text}- Sign as {name}.", now_ms())
+    publish_skill(tx, OPERATOR, signer, *place, f"{SKILL}- Sign as {name}.", now_ms())
     enable_learning(tx, OPERATOR, *place, learning_cap_microusd, learning_cap_microusd)
     return tenant.gateway_key

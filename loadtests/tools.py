@@ -1,4 +1,4 @@
-"""Third-party programs, installed on first use outside the project's environment."""
+"""Third-party programs: found on the system, or installed on first use into a cache folder."""
 
 import os
 import shutil
@@ -14,14 +14,19 @@ LOCUST_VERSION = "2.49.0"
 GEMINI_CLI_VERSION = "0.61.0"
 LANGCHAIN_VERSION = "4.6.0"
 ATHERIS_VERSION = "3.0.0"
+PROJECT_ROOT = Path(__file__).resolve().parents[1]
+# Where scripts/install-test-tools puts conda-forge's builds.
+CONDA_PROGRAMS = PROJECT_ROOT / ".venv/stores/bin"
 
 
 def system_program(name, *, package):
-    # Debian keeps nginx in sbin, which is not on an ordinary user's PATH.
-    path = shutil.which(name) or shutil.which(name, path="/usr/sbin")
+    # Debian keeps PostgreSQL's programs and nginx off an ordinary user's PATH.
+    postgres = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    folders = [os.environ.get("PATH", os.defpath), *postgres, "/usr/sbin", CONDA_PROGRAMS]
+    path = shutil.which(name, path=os.pathsep.join(map(str, folders)))
     if path is None:
         raise LoadTestError(f"{name} is missing. On Debian or Ubuntu: apt-get install {package}")
-    return path
+    return Path(path)
 
 
 def portkey_script():
@@ -50,7 +55,7 @@ def locust_program():
 
 def atheris_folder():
     """For PYTHONPATH: it runs inside the project's own interpreter."""
-    folder = _cache_folder() / f"atheris-{ATHERIS_VERSION}-{sys.implementation.cache_tag}"
+    folder = cache_folder() / f"atheris-{ATHERIS_VERSION}-{sys.implementation.cache_tag}"
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", folder]
     _install_once(folder, [*pip, f"atheris=={ATHERIS_VERSION}"])
     return folder
@@ -58,14 +63,14 @@ def atheris_folder():
 
 def _node_package(name, package, version):
     npm = system_program("npm", package="nodejs npm")
-    folder = _cache_folder() / f"{name}-{version}"
+    folder = cache_folder() / f"{name}-{version}"
     flags = ["--prefix", folder, "--ignore-scripts", "--no-audit", "--no-fund"]
     _install_once(folder, [npm, "install", *flags, f"{package}@{version}"])
     return folder / "node_modules" / package
 
 
 def _python_program(name, version, extras=""):
-    folder = _cache_folder() / f"{name}-{version}"
+    folder = cache_folder() / f"{name}-{version}"
     _install_once(
         folder,
         [sys.executable, "-m", "venv", folder],
@@ -74,7 +79,7 @@ def _python_program(name, version, extras=""):
     return folder / "bin" / name
 
 
-def _cache_folder():
+def cache_folder():
     root = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(root).absolute() / "dharma-gateway" / "loadtests"
 

@@ -1,13 +1,10 @@
 """How much memory a large upload takes: `python -m loadtests.upload_memory [MEGABYTES]`."""
 
-import argparse
-import tempfile
-from pathlib import Path
-
+import click
 import httpx
 
-from loadtests.gateway_process import GatewayProcess
-from loadtests.simulator_process import start_simulator
+from loadtests.scratch import scratch_gateway
+from loadtests.script import run_script
 
 MEGABYTE = 1024 * 1024
 SDK_CHUNK_MEGABYTES = 8
@@ -41,16 +38,12 @@ def upload(gateway, key, megabytes, chunk_megabytes):
     return peak_bytes
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("megabytes", nargs="?", type=int, default=1024)
-    megabytes = parser.parse_args().megabytes
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        start_simulator(Path(folder)) as simulator,
-        GatewayProcess(Path(folder), simulator.control.base_url) as gateway,
-    ):
-        simulator.control.configure(recording=False, max_body_bytes=1024)
+@click.command(help=__doc__)
+@click.argument("megabytes", type=click.IntRange(1), default=1024)
+def main(megabytes):
+    with scratch_gateway() as (gateway, google):
+        # The simulator then counts an upload's bytes, and keeps none.
+        google.configure(max_body_bytes=1024)
         key = gateway.init()["gatewayKey"]
         gateway.start()
         idle_bytes = upload(gateway, key, 1, 1)
@@ -65,4 +58,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    run_script(main)

@@ -5,33 +5,24 @@ import click
 from gateway.open_files import allow_many_connections
 from loadtests.drills.campaign import campaign
 from loadtests.drills.deployment import MODES, deploy
-from loadtests.drills.findings import FULL, QUICK, Findings, investigate
+from loadtests.drills.findings import FULL, QUICK, investigation
 from loadtests.drills.full_disk import run_in_namespace
 from loadtests.drills.kills import kills
 from loadtests.drills.losses import lost_replica, torn_tail
 from loadtests.drills.outages import hang, outages
 from loadtests.drills.race import race
+from loadtests.script import run_script
 
-
-def _on_new_deployment(drill):
-    def run(mode, folder, size):
-        findings = Findings()
-        with deploy(mode, folder) as deployment:
-            drill(deployment, size, findings)
-        return findings
-
-    return run
-
-
+# Each drill, and the modes in which it applies. The full disk makes its own deployment.
 DRILLS = {
-    "race": (_on_new_deployment(race), MODES),
-    "kills": (_on_new_deployment(kills), MODES),
-    "campaign": (_on_new_deployment(campaign), MODES),
-    "outages": (_on_new_deployment(outages), ["fleet"]),
-    "hang": (_on_new_deployment(hang), ["fleet"]),
-    "full-disk": (run_in_namespace, MODES),
-    "torn-tail": (_on_new_deployment(torn_tail), MODES),
-    "lost-replica": (_on_new_deployment(lost_replica), ["fleet"]),
+    "race": (race, MODES),
+    "kills": (kills, MODES),
+    "campaign": (campaign, MODES),
+    "outages": (outages, ["fleet"]),
+    "hang": (hang, ["fleet"]),
+    "full-disk": (None, MODES),
+    "torn-tail": (torn_tail, MODES),
+    "lost-replica": (lost_replica, ["fleet"]),
 }
 
 
@@ -52,10 +43,15 @@ def main(names, mode, quick):
 
 def _run(name, mode, size):
     click.echo(f"{name} ({mode})")
-    findings = investigate(lambda folder: DRILLS[name][0](mode, folder, size))
+    with investigation() as (folder, findings):
+        if drill := DRILLS[name][0]:
+            with deploy(mode, folder) as deployment:
+                drill(deployment, size, findings)
+        else:
+            findings.add(run_in_namespace(mode, folder, size))
     click.echo("\n".join(findings.lines()))
     return not findings.missed
 
 
 if __name__ == "__main__":
-    main()
+    run_script(main)

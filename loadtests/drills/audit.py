@@ -5,12 +5,9 @@ from collections import defaultdict
 from sqlalchemy import select
 
 from learning.evidence.tables import evidence
-from loadtests.drills.deployment import (
-    INPUT_MICROUSD_PER_TOKEN,
-    OUTPUT_MICROUSD_PER_TOKEN,
-    wait_for,
-)
+from loadtests.drills.deployment import price_microusd
 from loadtests.errors import LoadTestError
+from loadtests.server import wait_for
 
 
 def begin(deployment, **behaviour):
@@ -24,7 +21,7 @@ def charged_microusd(deployment, tenant):
     """What the simulator would bill."""
     wait_for(lambda: not deployment.google.tally().in_flight, "the simulator's last answers")
     tokens = deployment.google.tally().tokens.get(tenant.model)
-    return _price(tokens.prompt, tokens.candidates + tokens.thoughts) if tokens else 0
+    return price_microusd(tokens.prompt, tokens.candidates + tokens.thoughts) if tokens else 0
 
 
 def audit(deployment, tenants, calls, findings, *, disk_filled=False):
@@ -85,8 +82,8 @@ def _runs_by_call(calls, runs):
     heard = {call.run_id: call for call in calls if call.run_id in runs}
     by_reservation = {}
     if (sample := next(iter(heard.values()), None)) and sample.max_output_tokens:
-        fixed = _reserved(runs[sample.run_id]) - _price(0, sample.max_output_tokens)
-        by_reservation = {fixed + _price(0, call.max_output_tokens): call for call in calls}
+        fixed = _reserved(runs[sample.run_id]) - price_microusd(0, sample.max_output_tokens)
+        by_reservation = {fixed + price_microusd(0, call.max_output_tokens): call for call in calls}
     found = defaultdict(list)
     for run_id, run in runs.items():
         call = heard.get(run_id) or by_reservation.get(_reserved(run))
@@ -126,8 +123,6 @@ def _reserved(run):
 
 def _cost(call):
     usage = call.document["usageMetadata"]
-    return _price(usage["promptTokenCount"], usage["totalTokenCount"] - usage["promptTokenCount"])
-
-
-def _price(input_tokens, output_tokens):
-    return input_tokens * INPUT_MICROUSD_PER_TOKEN + output_tokens * OUTPUT_MICROUSD_PER_TOKEN
+    return price_microusd(
+        usage["promptTokenCount"], usage["totalTokenCount"] - usage["promptTokenCount"]
+    )

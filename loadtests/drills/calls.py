@@ -89,7 +89,7 @@ def outcomes(calls):
     return ", ".join(f"{count:,} x {outcome}" for outcome, count in counts)
 
 
-class Load:
+class SteadyLoad:
     """Calls at a steady rate while it is entered, to each replica and tenant in turn.
 
     Half of them are streams. `calls` is complete once the block has ended.

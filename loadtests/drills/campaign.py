@@ -3,12 +3,9 @@
 import uuid
 from collections import Counter
 
-from loadtests.drills.deployment import (
-    INPUT_MICROUSD_PER_TOKEN,
-    OUTPUT_MICROUSD_PER_TOKEN,
-    together,
-    wait_for,
-)
+from loadtests.drills.audit import charged_microusd, check_verification
+from loadtests.drills.deployment import together
+from loadtests.server import wait_for
 
 # One in the direct arm, and two in the stateful one.
 CALLS_PER_TASK = 3
@@ -34,7 +31,10 @@ def campaign(deployment, size, findings, after_kill=lambda: None):
     wait_for(lambda: _is_at_rest(read()), "the campaign to go as far as it can", PATIENCE_SECONDS)
 
     rested, uncertain = read(), [each["subjectId"] for each in deployment.uncertain(tenant)]
-    sent, charged = Counter(call.body for call in google.calls()), _charged(google.tally())
+    sent, charged = (
+        Counter(call.body for call in google.calls()),
+        charged_microusd(deployment, tenant),
+    )
     settled, doubted = rested["costMicrousd"], rested["uncertainMicrousd"]
     findings.note(f"{tasks} tasks, {size.campaign_kills} kills: {sent.total()} calls arrived")
     findings.note(f"{len(uncertain)} uncertain; {settled} settled of {charged} charged")
@@ -59,7 +59,7 @@ def _audit(deployment, ended, reconciled, maximum_microusd, findings):
     findings.check("it kept within its preauthorization", ended["costMicrousd"] <= maximum_microusd)
     verdicts = [(each["passed"], each["failed"]) for each in ended["results"]]
     findings.check("the verdicts are an unbroken run's", verdicts == [(0, tasks), (tasks, 0)])
-    deployment.command("ledger", "verify")
+    check_verification(deployment, findings)
 
 
 def launch(deployment, tenant, tasks):
@@ -95,11 +95,3 @@ def _is_midway(tally, due):
 
 def _is_at_rest(state):
     return state["status"] != "running" or (state["blocker"] or {}).get("code") == "uncertain_call"
-
-
-def _charged(tally):
-    return sum(
-        each.prompt * INPUT_MICROUSD_PER_TOKEN
-        + (each.candidates + each.thoughts) * OUTPUT_MICROUSD_PER_TOKEN
-        for each in tally.tokens.values()
-    )

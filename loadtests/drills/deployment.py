@@ -3,8 +3,6 @@
 import asyncio
 import contextlib
 import itertools
-import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -12,12 +10,11 @@ import msgspec
 import psutil
 
 from gateway.installation import open_installation
-from gateway.keyring import generate_signing_key
-from ledger.accounts.vault import MasterKeys
 from ledger.journal.folder import backlog_bytes, journal_folders, writer_is_alive
 from loadtests.bodies import MODEL
 from loadtests.errors import LoadTestError
-from loadtests.gateway_process import CAPTURE_ONLY, GatewayProcess
+from loadtests.gateway_process import GatewayProcess, fleet_variables
+from loadtests.server import PATIENCE_SECONDS, wait_for
 from loadtests.simulator_process import start_simulator
 from loadtests.stores import Postgres, Redis
 
@@ -26,16 +23,6 @@ MODES = ("embedded", "fleet")
 INPUT_MICROUSD_PER_TOKEN = 1
 OUTPUT_MICROUSD_PER_TOKEN = 4
 LOST_AFTER_SECONDS = 5
-PATIENCE_SECONDS = 60
-
-
-def wait_for(condition, goal, timeout_seconds=PATIENCE_SECONDS):
-    deadline = time.monotonic() + timeout_seconds
-    while not (value := condition()):
-        if time.monotonic() > deadline:
-            raise LoadTestError(f"Waited {timeout_seconds} s for {goal}.")
-        time.sleep(0.05)
-    return value
 
 
 def together(function, items):
@@ -58,30 +45,23 @@ def frozen(*processes):
                 process.resume()
 
 
-def fleet_variables(database_url, redis_url):
-    return {
-        "DHARMA_DATABASE_URL": database_url,
-        "DHARMA_REDIS_URL": redis_url,
-        "DHARMA_MASTER_KEY": MasterKeys.generate(),
-        "DHARMA_SIGNING_KEY": generate_signing_key(),
-    }
+def price_microusd(input_tokens, output_tokens):
+    """At the prices that `Deployment.set_price` gives a model."""
+    return input_tokens * INPUT_MICROUSD_PER_TOKEN + output_tokens * OUTPUT_MICROUSD_PER_TOKEN
 
 
 class Replica(GatewayProcess):
+    """A gateway whose processes can be found, and killed."""
+
     def __init__(self, folder, upstream_url, variables):
         folder.mkdir(parents=True, exist_ok=True)
-        self.data_dir = folder / "data"
-        self.journal_dir = self.data_dir / "journal"
-        self.variables = {
-            "DHARMA_DATA_DIR": str(self.data_dir),
-            "DHARMA_GEMINI_URL": upstream_url,
-            "DHARMA_TOKEN_URL": f"{upstream_url}/token",
+        defaults = {
             "DHARMA_LOST_AFTER_SECONDS": str(LOST_AFTER_SECONDS),
             # A killed supervisor cannot remove its temporary folder.
             "TMPDIR": str(folder),
-            **variables,
         }
-        super().__init__(folder, upstream_url, self.variables)
+        super().__init__(folder, upstream_url, defaults | variables)
+        self.data_dir, self.journal_dir = self.settings.data_dir, self.settings.journal_dir
 
     def serving(self):
         return self.all_serving()[0]
@@ -91,6 +71,21 @@ class Replica(GatewayProcess):
 
     def background(self):
         return wait_for(lambda: list(self._children_with("drain.lock", "r+")), "a drain")[0]
+
+    def processes_by_name(self):
+        """With one serving process. Learning is the child that neither serves nor drains."""
+        supervisor, serving, background = (
+            self.server.processes()[0],
+            self.serving(),
+            self.background(),
+        )
+        [learning] = set(supervisor.children()) - {serving, background}
+        return {
+            "supervisor": supervisor,
+            "serving": serving,
+            "background": background,
+            "learning": learning,
+        }
 
     def kill(self):
         """SIGKILL for the supervisor and its children at once."""
@@ -108,6 +103,7 @@ class Replica(GatewayProcess):
         return not any(map(writer_is_alive, journal_folders(self.journal_dir)))
 
     def _children_with(self, suffix, mode):
+        """Those that have such a file open."""
         for child in self.server.processes()[1:]:
             with contextlib.suppress(psutil.NoSuchProcess):
                 if any(f.path.endswith(suffix) and f.mode == mode for f in child.open_files()):
@@ -156,7 +152,7 @@ class Deployment:
         return response.json() if response.content else None
 
     def command(self, *arguments):
-        return json.loads(self.replicas[0].command(*arguments, "--json"))
+        return self.replicas[0].json_command(*arguments)
 
     def read(self, query):
         """The first column of a query, straight from the database."""
@@ -191,7 +187,7 @@ class Deployment:
         self.api("PUT", f"{tenant.path('key')}/limits", limits)
 
     def enable_learning(self, tenant):
-        self.command(*CAPTURE_ONLY, "--org", tenant.id)
+        self.replicas[0].enable_learning("--org", tenant.id)
 
     def spread_changes(self):
         """Return once every replica serves all the changes made so far.

@@ -1,5 +1,6 @@
 """How hard a drill pushes, and what it found."""
 
+import contextlib
 import shutil
 import tempfile
 import time
@@ -40,6 +41,12 @@ class Findings(msgspec.Struct):
         examples = f" (but {len(exceptions)}, such as {exceptions[0]})" if exceptions else ""
         self.check(claim + examples, not exceptions)
 
+    def add(self, other):
+        self.figures += other.figures
+        self.passed += other.passed
+        self.missed += other.missed
+        self.goals |= other.goals
+
     def lines(self):
         yield from (f"       {figure}" for figure in self.figures)
         yield from (f"  ok   {claim}" for claim in dict.fromkeys(self.passed))
@@ -48,16 +55,20 @@ class Findings(msgspec.Struct):
             yield f"  goal {'met' if met else 'MISSED'}: {goal}"
 
 
-def investigate(run):
-    """Give `run` a new folder, which is kept if a check misses, and return its findings."""
-    folder, started_at = Path(tempfile.mkdtemp(prefix="dharma-drill-")), time.monotonic()
+@contextlib.contextmanager
+def investigation():
+    """Gives a new folder and empty findings. The folder is kept if a check misses.
+
+    An error ends the block and counts as a miss, beside what was found before it.
+    """
+    folder, findings = Path(tempfile.mkdtemp(prefix="dharma-drill-")), Findings()
+    started_at = time.monotonic()
     try:
-        findings = run(folder)
+        yield folder, findings
     except LoadTestError as error:
-        findings = Findings(missed=[error.message])
+        findings.missed.append(error.message)
     findings.note(f"it took {time.monotonic() - started_at:.0f} s")
     if findings.missed:
         findings.note(f"its logs are in {folder}")
     else:
         shutil.rmtree(folder)
-    return findings

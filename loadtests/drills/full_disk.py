@@ -15,14 +15,15 @@ import httpx
 import msgspec
 
 from loadtests.drills.audit import audit, begin
-from loadtests.drills.calls import Load, outcomes, send
-from loadtests.drills.deployment import deploy, wait_for
+from loadtests.drills.calls import TRACED_OUTPUT_TOKENS, SteadyLoad, outcomes, send
+from loadtests.drills.deployment import deploy
 from loadtests.drills.findings import Findings, Size
 from loadtests.errors import LoadTestError
+from loadtests.server import wait_for
+from loadtests.tools import PROJECT_ROOT
 
 # Evidence is kept only while 64 MiB are free.
 DISK_MEGABYTES = 96
-_ROOT = Path(__file__).resolve().parents[2]
 
 
 def unshare_command():
@@ -38,7 +39,7 @@ def run_in_namespace(mode, folder, size):
     drill = sys.executable, "-m", __name__, mode, folder, msgspec.json.encode(size)
     command = [*unshare_command(), "sh", "-c", mount_then_run, disk, *drill]
     try:
-        done = subprocess.run(command, cwd=_ROOT, capture_output=True, check=False)
+        done = subprocess.run(command, cwd=PROJECT_ROOT, capture_output=True, check=False)
     except FileNotFoundError:
         raise LoadTestError("This drill needs Linux, and `unshare` from util-linux.") from None
     if done.returncode != 0:
@@ -51,7 +52,7 @@ def _full_disk(deployment, disk, size, findings):
     deployment.enable_learning(tenant)
     begin(deployment, delay_seconds=0.3)
     ballast = disk / "ballast"
-    with Load([replica], [tenant], 4 * size.calls_per_second, traced=True) as load:
+    with SteadyLoad([replica], [tenant], 4 * size.calls_per_second, traced=True) as load:
         time.sleep(0.5)
         # It takes each block that the drain frees, too.
         wait_for(lambda: _fill(ballast) and _refuses(load), "the journal to run out of room")
@@ -60,7 +61,7 @@ def _full_disk(deployment, disk, size, findings):
         ready = httpx.get(f"{replica.url}/readyz", trust_env=False).status_code
     ballast.unlink()
     freed_at = time.monotonic()
-    after = send(replica, tenant, len(load.calls), 256 + len(load.calls))
+    after = send(replica, tenant, len(load.calls), TRACED_OUTPUT_TOKENS + len(load.calls))
     findings.note(f"{outcomes(load.calls)}; /readyz gave {ready} while the disk was full")
     findings.check("calls resume when there is room, with no restart", after.answered)
     deployment.wait_until_drained()

@@ -5,8 +5,8 @@ import random
 import time
 
 from loadtests.drills.audit import audit, begin
-from loadtests.drills.calls import Load, outcomes
-from loadtests.drills.deployment import wait_for
+from loadtests.drills.calls import SteadyLoad, outcomes
+from loadtests.server import wait_for
 
 SEED = 1
 # Never reached. It is there so that every kill leaves a slice behind.
@@ -18,12 +18,12 @@ def kills(deployment, size, findings):
     deployment.set_cap(tenant, CAP_MICROUSD)
     deployment.enable_learning(tenant)
     begin(deployment, delay_seconds=0.15, chunk_delay_seconds=0.03)
-    blows = itertools.cycle((_kill_serving, _kill_background, _kill_all))
+    killers = itertools.cycle((_kill_serving, _kill_background, _kill_all))
     replicas = itertools.cycle(deployment.replicas)
-    with Load(deployment.replicas, [tenant], size.calls_per_second, traced=True) as load:
+    with SteadyLoad(deployment.replicas, [tenant], size.calls_per_second, traced=True) as load:
         for _ in range(size.kill_rounds):
             time.sleep(chance.uniform(0.3, 1))
-            next(blows)(next(replicas))
+            next(killers)(next(replicas))
         time.sleep(0.5)
     findings.note(f"{size.kill_rounds} kills: {outcomes(load.calls)}")
     runs = audit(deployment, [tenant], load.calls, findings)

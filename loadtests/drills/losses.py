@@ -7,8 +7,9 @@ from ledger.journal.folder import journal_folders, segment_numbers, segment_path
 from ledger.journal.records import frame, read_frames
 from ledger.money import format_usd
 from loadtests.drills.audit import audit, begin, charged_microusd, check_verification
-from loadtests.drills.calls import Load, outcomes, send
-from loadtests.drills.deployment import frozen, together, wait_for
+from loadtests.drills.calls import SteadyLoad, outcomes, send
+from loadtests.drills.deployment import frozen, together
+from loadtests.server import wait_for
 
 CAP_MICROUSD = 300_000
 
@@ -18,7 +19,7 @@ def torn_tail(deployment, size, findings):
     tenant, victim = deployment.new_tenant(), deployment.replicas[-1]
     deployment.enable_learning(tenant)
     begin(deployment, delay_seconds=0.15)
-    load = Load(deployment.replicas, [tenant], size.calls_per_second, traced=True)
+    load = SteadyLoad(deployment.replicas, [tenant], size.calls_per_second, traced=True)
     with frozen(victim.background()), load:
         time.sleep(min(size.outage_seconds, 3))
         victim.kill()

@@ -6,13 +6,14 @@ import time
 import psutil
 
 from loadtests.drills.audit import audit, begin, charged_microusd
-from loadtests.drills.calls import Load, outcomes, send
-from loadtests.drills.deployment import frozen, together, wait_for
+from loadtests.drills.calls import SteadyLoad, outcomes, send
+from loadtests.drills.deployment import frozen, together
+from loadtests.server import wait_for
 
 CAPPED_MODEL = "gemini-2.5-flash"
 # What an answer costs, near enough to size a cap by.
 CALL_MICROUSD = 630
-PROMPT_SECONDS = 3
+MAX_REPLY_SECONDS = 3
 # The lease that a hang catches under way is given two seconds.
 LEAST_HANG_SECONDS = 3
 _CAPPED_OUTCOMES = ("200", "503 BUDGET_UNAVAILABLE", "429 BUDGET_EXCEEDED", "429 BUDGET_HELD")
@@ -21,7 +22,7 @@ _CAPPED_OUTCOMES = ("200", "503 BUDGET_UNAVAILABLE", "429 BUDGET_EXCEEDED", "429
 def outages(deployment, size, findings):
     """PostgreSQL stops, and then Redis. The cap runs out while Redis is away."""
     free, capped, cap = _tenants(deployment, size.calls_per_second, size.outage_seconds)
-    with Load(deployment.replicas, [free, capped], size.calls_per_second) as load:
+    with SteadyLoad(deployment.replicas, [free, capped], size.calls_per_second) as load:
         time.sleep(0.5)
         with stopped(deployment.postgres):
             time.sleep(size.outage_seconds)
@@ -44,7 +45,7 @@ def hang(deployment, size, findings):
         return send(replica, free, 900_000 + number, headers={"idempotency-key": f"key-{number}"})
 
     turns = list(enumerate(deployment.replicas * 10))
-    with Load(deployment.replicas, [free, capped], size.calls_per_second) as load:
+    with SteadyLoad(deployment.replicas, [free, capped], size.calls_per_second) as load:
         time.sleep(0.5)
         with frozen(*processes_of(deployment.postgres)):
             ends_at = time.monotonic() + seconds
@@ -58,7 +59,9 @@ def hang(deployment, size, findings):
     slowest = max(call.seconds for call in refused + load.calls if call.status != 429)
     findings.note(f"with an Idempotency-Key: {outcomes(refused)}; afterwards {outcomes(repeated)}")
     findings.note(f"the slowest answer or 503 took {slowest:.1f} s")
-    findings.check(f"each answer or 503 came within {PROMPT_SECONDS} s", slowest < PROMPT_SECONDS)
+    findings.check(
+        f"each answer or 503 came within {MAX_REPLY_SECONDS} s", slowest < MAX_REPLY_SECONDS
+    )
     findings.check_none("keyed calls got 503", [c for c in refused if c.status != 503])
     findings.check_none("their keys work afterwards", [c for c in repeated if not c.answered])
     _judge(deployment, free, capped, cap, load.calls + repeated, findings)

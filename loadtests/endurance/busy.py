@@ -11,7 +11,6 @@ from loadtests.drills.campaign import launch
 from loadtests.endurance.tenancy import check_answers, full_tenant, questions_from, stored_runs
 from loadtests.endurance.traffic import Plan, offer
 from loadtests.simulator_process import PROVIDER_KEY
-from loadtests.targets import SKILL
 from loadtests.tenants import DAILY_CAP_MICROUSD, add_tenants
 
 GOAL_ADDED_MS = 5
@@ -31,7 +30,7 @@ def busy(deployment, findings, *, rate, seconds):
     replica, tenant = deployment.replicas[0], full_tenant(deployment)
     campaigner = deployment.new_tenant()
     count = seconds * WINDOWS_PER_SECOND
-    reviewed_keys = add_tenants(replica.settings, count, SKILL, DAILY_CAP_MICROUSD)
+    reviewed_keys = add_tenants(replica.settings, count, DAILY_CAP_MICROUSD)
     deployment.spread_changes()
     requests, google_port = questions_from(tenant.key), httpx.URL(deployment.google.base_url).port
 

@@ -60,7 +60,7 @@ def _measure_sustainable(deployment, tenant):
     """Calls a second in a closed loop, after a warm-up; and how many calls it all took."""
     replica = deployment.replicas[0]
     bodies_path = replica.folder / "bodies"
-    bodies_path.write_bytes(b"\n".join(gemini_body(chat, False) for chat in questions()))
+    bodies_path.write_bytes(b"\n".join(gemini_body(chat, streamed=False) for chat in questions()))
     target = replica.url + GENERATE_PATH, {"x-goog-api-key": tenant.key}, bodies_path
     warming, load = (
         send_load(*target, label=label, connections=MEASURING_CONNECTIONS, seconds=seconds)

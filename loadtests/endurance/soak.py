@@ -1,9 +1,12 @@
 """Mixed traffic and upstream faults for a long time: nothing may leak, and the books must agree."""
 
+import contextlib
 import json
 import random
 import statistics
 from collections import defaultdict
+
+import psutil
 
 from gateway.settings import MEGABYTE
 from loadtests import bodies
@@ -38,26 +41,24 @@ def soak(deployment, findings, *, minutes, rate):
         event_count=10,
         fault_rates=dict.fromkeys(FAULTS, FAULT_RATE),
     )
-    processes, samples = replica.server.processes(), defaultdict(list)
-    names = {
-        replica.serving(): "serving",
-        replica.background(): "drain",
-        processes[0]: "supervisor",
-    }
+    processes, samples = replica.processes_by_name(), defaultdict(list)
 
     def sample():
-        for process in filter(lambda each: each.is_running(), processes):
-            memory = process.memory_info()
-            samples[process].append(((memory.rss - memory.shared) / MEGABYTE, process.num_fds()))
+        for name, process in processes.items():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                memory = process.memory_info()
+                samples[name].append(((memory.rss - memory.shared) / MEGABYTE, process.num_fds()))
 
     seen = offer(Plan(replica.port, _mixture(*tenants), rate, seconds), sample, seconds / SAMPLES)
     findings.note(f"{seen.total:,} calls in {minutes:g} minutes: {seen.outcomes()}")
     findings.note(f"{seen.enrolled:,} whole answers had a skill and were captured")
     findings.check_none("each failure was the upstream's", sorted(seen.waits.keys() - EXPECTED))
     findings.check("nine calls in ten were answered", _was_served(seen))
-    findings.check("no process was replaced", set(processes) == set(replica.server.processes()))
-    for process, series in samples.items():
-        _check_flat(names.get(process, f"process {process.pid}"), series, findings)
+    findings.check(
+        "no process was replaced", set(processes.values()) == set(replica.server.processes())
+    )
+    for name, series in samples.items():
+        _check_flat(name, series, findings)
     check_books(deployment, tenants, seen.dispatched, findings)
 
 

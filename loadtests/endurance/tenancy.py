@@ -9,8 +9,7 @@ from ledger.runs.run import decode_run
 from loadtests.bodies import GENERATE_PATH, MODEL, gemini_body, questions
 from loadtests.drills.audit import charged_microusd, check_verification
 from loadtests.endurance.traffic import prepare
-from loadtests.targets import SKILL
-from loadtests.tenants import DAILY_CAP_MICROUSD
+from loadtests.tenants import DAILY_CAP_MICROUSD, SKILL
 
 
 def full_tenant(deployment, model=MODEL, funding="managed"):

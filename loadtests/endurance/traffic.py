@@ -89,8 +89,14 @@ def offer(plan, meanwhile=lambda: None, every_seconds=1.0):
     """Send from a process of its own, so that `meanwhile` disturbs no timing."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), gc.disable) as pool:
         sending = pool.submit(send, plan)
-        while not wait([sending], every_seconds).done:
-            meanwhile()
+        try:
+            while not wait([sending], every_seconds).done:
+                meanwhile()
+        except BaseException:
+            # Or the pool would wait for the whole plan to be sent.
+            for sender in multiprocessing.active_children():
+                sender.kill()
+            raise
         return sending.result()
 
 

@@ -1,30 +1,17 @@
 """python -m loadtests.fuzz [TARGET ...] --seconds N"""
 
-import argparse
 import importlib
 import os
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
-from loadtests.errors import LoadTestError
+import click
+
 from loadtests.fuzz import TARGETS
 from loadtests.fuzz.draws import Draws
+from loadtests.script import run_script
 from loadtests.tools import atheris_folder
-
-
-def parse_arguments():
-    parser = argparse.ArgumentParser(prog="python -m loadtests.fuzz")
-    parser.add_argument("targets", nargs="*", metavar="TARGET", help=", ".join(TARGETS))
-    parser.add_argument("--seconds", type=float, default=30, help="of CPU, for each target")
-    parser.add_argument("--replay", type=Path, metavar="FILE", help="run one saved input")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.targets).difference(TARGETS):
-        parser.error(f"{unknown.pop()} is not one of {', '.join(TARGETS)}")
-    if arguments.replay and len(arguments.targets) != 1:
-        parser.error("--replay needs the one target that saved the file")
-    return arguments
 
 
 def fuzz(target, seconds):
@@ -40,18 +27,19 @@ def fuzz(target, seconds):
     return status == 0
 
 
-def main():
-    arguments = parse_arguments()
-    if arguments.replay:
-        target = importlib.import_module(f"loadtests.fuzz.{arguments.targets[0]}")
-        target.check(Draws(arguments.replay.read_bytes()))
-        return 0
-    try:
-        clean = [fuzz(target, arguments.seconds) for target in arguments.targets or TARGETS]
-        return int(not all(clean))
-    except LoadTestError as error:
-        return str(error)
+@click.command()
+@click.argument("targets", nargs=-1, type=click.Choice(TARGETS))
+@click.option("--seconds", type=click.FloatRange(0), default=30, help="Of CPU, for each target.")
+@click.option("--replay", type=click.File("rb"), help="Run one saved input.")
+def main(targets, seconds, replay):
+    """Fuzz the named parsers, or all of them. The exit status is 1 if a fault is found."""
+    if replay is None:
+        clean = [fuzz(target, seconds) for target in targets or TARGETS]
+        raise SystemExit(0 if all(clean) else 1)
+    if len(targets) != 1:
+        raise click.UsageError("--replay needs the one target that saved the file.")
+    importlib.import_module(f"loadtests.fuzz.{targets[0]}").check(Draws(replay.read()))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_script(main)

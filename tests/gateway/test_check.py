@@ -18,7 +18,7 @@ from tests.learning.judges.bench import event
 def check(gateway, tenant):
     def run(*arguments):
         command = ["learning", "check", "--org", tenant.id, *arguments]
-        return CliRunner().invoke(main, command, env=gateway._variables, catch_exceptions=False)
+        return CliRunner().invoke(main, command, env=gateway.variables, catch_exceptions=False)
 
     return run
 

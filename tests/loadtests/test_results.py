@@ -1,7 +1,7 @@
 import pytest
 
+from loadtests.compare.results import Run, Stored, summarize, verdicts, void_reasons
 from loadtests.load import Load
-from loadtests.results import Run, Stored, summarize, verdicts, void_reasons
 
 
 def run(target="dharma", workload="unary", *, sent=1000, cpu_us=100, p50_us=500, **counts):

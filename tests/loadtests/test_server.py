@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from loadtests.errors import LoadTestError
+from loadtests.errors import ExposedError, LoadTestError
 from loadtests.server import Server
 
 BUSY_CHILD = """
@@ -40,6 +40,6 @@ def test_a_server_that_listens_beyond_loopback_is_refused(tmp_path, monkeypatch,
     monkeypatch.setattr(psutil.Process, "net_connections", lambda *_: [listener])
     with (
         python_server(tmp_path, "import time; time.sleep(60)") as server,
-        pytest.raises(LoadTestError, match="listens beyond loopback"),
+        pytest.raises(ExposedError, match="listens beyond loopback"),
     ):
         server.check_loopback_only()

@@ -5,14 +5,15 @@ from pathlib import Path
 
 import msgspec
 import psutil
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
-from loadtests.results import Row, Run, Verdict
-from loadtests.workloads import WORKLOADS
+from loadtests.compare.results import Row, Run, Verdict
+from loadtests.compare.workloads import WORKLOADS
+from loadtests.script import printed_table
 
-TABLE_WIDTH = 120
+HEADINGS = (
+    *("Target", "Requests/s", "p50 ms", "p99 ms", "Added p50 ms"),
+    *("CPU µs/request", "CPU / Portkey", "CPU / nginx"),
+)
 
 
 class Report(msgspec.Struct, frozen=True):
@@ -35,34 +36,29 @@ def describe_hardware():
 
 
 def print_report(report):
-    console = Console(width=TABLE_WIDTH, markup=False, highlight=False)
-    console.print(report.hardware)
-    console.print(", ".join(f"{name} {version}" for name, version in report.versions.items()))
-    console.print(f"Medians of {report.rounds} x {report.seconds:g} s, against the simulator.")
+    print(report.hardware)
+    print(", ".join(f"{name} {version}" for name, version in report.versions.items()))
+    print(f"Medians of {report.rounds} x {report.seconds:g} s, against the simulator.")
     for name in dict.fromkeys(row.workload for row in report.rows):
-        console.print(f"\n{WORKLOADS[name].title}, connections: {WORKLOADS[name].connections}")
-        console.print(_table(row for row in report.rows if row.workload == name))
+        print(f"\n{WORKLOADS[name].title}, connections: {WORKLOADS[name].connections}")
+        _print_rows(row for row in report.rows if row.workload == name)
     for verdict in report.verdicts:
-        console.print(_sentence(verdict))
+        print(_sentence(verdict))
     for reason in report.void:
-        console.print(f"VOID: {reason}", style="bold red")
+        print(f"VOID: {reason}")
 
 
-def _table(rows):
-    table = Table("Target", box=box.MARKDOWN)
-    latencies = ["p50 ms", "p99 ms", "Added p50 ms"]
-    for heading in ["Requests/s", *latencies, "CPU µs/request", "CPU / Portkey", "CPU / nginx"]:
-        table.add_column(heading, justify="right")
-    for row in rows:
-        table.add_row(
-            row.target,
-            f"{row.requests_per_second:,.0f}",
-            *(_milliseconds(us) for us in (row.p50_us, row.p99_us, row.added_p50_us)),
-            f"{row.cpu_us:,.0f}",
-            _ratio(row.cpu_ratio_to_portkey),
-            _ratio(row.cpu_ratio_to_nginx),
-        )
-    return table
+def _print_rows(rows):
+    with printed_table(*HEADINGS) as add_row:
+        for row in rows:
+            add_row(
+                row.target,
+                f"{row.requests_per_second:,.0f}",
+                *(_milliseconds(us) for us in (row.p50_us, row.p99_us, row.added_p50_us)),
+                f"{row.cpu_us:,.0f}",
+                _ratio(row.cpu_ratio_to_portkey),
+                _ratio(row.cpu_ratio_to_nginx),
+            )
 
 
 def _milliseconds(microseconds):

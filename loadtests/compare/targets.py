@@ -13,23 +13,16 @@ import msgspec
 
 from loadtests import tools
 from loadtests.bodies import GENERATE_PATH, MODEL, STREAM_PATH, Chat, gemini_body, openai_body
-from loadtests.drills.deployment import fleet_variables
-from loadtests.gateway_process import GatewayProcess
-from loadtests.results import Stored
+from loadtests.compare.cached_setup import fill_or_copy
+from loadtests.compare.results import Stored
+from loadtests.gateway_process import GatewayProcess, fleet_variables
 from loadtests.server import HOST, Server, free_port
 from loadtests.simulator_process import PROVIDER_KEY
 from loadtests.stores import Postgres, Redis
-from loadtests.tenants import add_tenants
+from loadtests.tenants import SKILL, add_tenants
 
 HERE = Path(__file__).parent
 TENANT_COUNT = 10_000
-SKILL = """\
-- Give the order's number and date before anything else.
-- Quote a price or a delivery date only when the conversation contains it.
-- When a detail is missing, name it and ask one question.
-- Keep what the customer has said apart from what the shop has confirmed.
-- End with the next step, and say who takes it.
-"""
 
 # Without these LiteLLM fetches files from the internet as it starts.
 LITELLM_OFFLINE_VARIABLES = (
@@ -89,8 +82,14 @@ def fleet(folder, upstream_url):
 @contextmanager
 def tenants(folder, upstream_url):
     with GatewayProcess(folder, upstream_url) as gateway:
-        key, keys_path = _set_up(gateway), folder / "keys"
-        keys_path.write_text("\n".join(add_tenants(gateway.settings, TENANT_COUNT, SKILL)))
+        keys_path = folder / "keys"
+
+        def fill():
+            _set_up(gateway)
+            keys_path.write_text("\n".join(add_tenants(gateway.settings, TENANT_COUNT)))
+
+        fill_or_copy(folder, f"tenants-{TENANT_COUNT}", fill)
+        key = keys_path.read_text().split()[0]
         yield _started(gateway, key, keys_path=keys_path, warm_up_seconds=45)
 
 

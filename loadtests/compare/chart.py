@@ -2,7 +2,7 @@
 
 from html import escape
 
-from loadtests.workloads import WORKLOADS
+from loadtests.compare.workloads import WORKLOADS
 
 _NAMES = {"nginx": "nginx", "dharma": "Dharma Gateway", "portkey": "Portkey"}
 _WIDTH, _LEFT, _BAR_SPAN, _LINE = 720, 140, 420, 22

@@ -4,8 +4,8 @@ from statistics import median
 
 import msgspec
 
+from loadtests.compare.workloads import GOALS
 from loadtests.load import Load
-from loadtests.workloads import GOALS
 
 
 class Stored(msgspec.Struct, frozen=True):

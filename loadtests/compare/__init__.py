@@ -1,0 +1,1 @@
+"""The gateway beside nginx, Portkey and LiteLLM."""
