@@ -19,7 +19,7 @@ from learning.release.release import release_in_flight
 from learning.review.driver import advance_review
 from ledger.errors import UnavailableError
 
-# Then it goes to the back of the queue.
+# After this many rounds a busy policy lets other jobs go first.
 MAX_ROUNDS = 20
 # A canary's time can run out with no traffic to tell of it.
 RELEASE_CHECK_MS = 30_000

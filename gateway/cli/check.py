@@ -8,9 +8,7 @@ import click
 import msgspec
 from sqlalchemy import Connection
 
-from gateway.cli.choices import choose_endpoint
-from gateway.cli.options import endpoint_option, org_option
-from gateway.cli.session import Report, Session, with_session
+from gateway.cli.session import Report, Session, with_endpoint
 from gateway.cli.text import aligned, counted
 from gateway.installation import Installation
 from learning.calls.paid import PaidCalls
@@ -28,24 +26,19 @@ from wire.document import model_id
 
 @click.command()
 @click.option("--grader-model", help="The model to try.  [default: the one that learning uses]")
-@org_option
-@endpoint_option
-@with_session
-async def check(
-    session: Session, grader_model: str | None, org: str | None, endpoint: str | None
-) -> Report:
+@with_endpoint
+async def check(session: Session, endpoint: Endpoint, grader_model: str | None) -> Report:
     """Try the learning prompts on cases with known faults. It spends $1 at most."""
     # The request path is slow to import, and the other `learning` commands do without it.
     from gateway.process.models import open_models
 
     if grader_model is not None and not model_id(grader_model):
         raise InvalidError("--grader-model must be a model's id, such as gemini-3.8-flash.")
-    chosen = await session.read(choose_endpoint, org, endpoint)
-    judge = await session.database.read(_judge_of, chosen, model_id(grader_model))
+    judge = await session.database.read(_judge_of, endpoint, model_id(grader_model))
     installation = Installation(session.settings, session.keyring, session.database)
     async with open_models(installation, asyncio.Event()) as models:
         calls = PaidCalls(session.database, session.keyring.master_keys, models, now_ms)
-        result = await check_prompts(session.database, calls, chosen, judge)
+        result = await check_prompts(session.database, calls, endpoint, judge)
     is_whole = result.grader is not None and result.grader.faults + result.grader.clean > 0
     return Report(result, list(_describe(result)), exit_code=0 if is_whole else 1)
 

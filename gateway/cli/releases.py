@@ -4,11 +4,9 @@ from collections.abc import Iterator
 
 import click
 
-from gateway.cli.choices import choose_endpoint
-from gateway.cli.options import cursor_option, endpoint_option, org_option
-from gateway.cli.session import Report, Session, with_session
+from gateway.cli.options import page_options
+from gateway.cli.session import Report, Session, with_policy
 from gateway.cli.text import aligned, moment, more, table
-from learning.policies.enrolment import get_policy
 from learning.policies.policy import Policy
 from learning.release import reading
 from learning.release.reading import ReleaseDetail
@@ -31,16 +29,10 @@ def release() -> None:
 
 
 @release.command("list")
-@click.option("--limit", type=click.IntRange(1, MAX_SHORT_PAGE_SIZE), default=20, show_default=True)
-@cursor_option
-@org_option
-@endpoint_option
-@with_session
-async def list_(
-    session: Session, limit: int, cursor: str | None, org: str | None, endpoint: str | None
-) -> Report:
+@page_options(20, MAX_SHORT_PAGE_SIZE)
+@with_policy
+async def list_(session: Session, policy: Policy, limit: int, cursor: str | None) -> Report:
     """List an endpoint's releases, newest first."""
-    policy = await _policy(session, org, endpoint)
     page = await session.read(
         reading.list_releases, policy.organization_id, policy.id, limit, cursor
     )
@@ -55,12 +47,9 @@ async def list_(
 
 @release.command()
 @click.argument("name", metavar="[RELEASE]", required=False)
-@org_option
-@endpoint_option
-@with_session
-async def show(session: Session, name: str | None, org: str | None, endpoint: str | None) -> Report:
+@with_policy
+async def show(session: Session, policy: Policy, name: str | None) -> Report:
     """Show a release and its receipts. RELEASE is a number or an id: by default, the newest."""
-    policy = await _policy(session, org, endpoint)
     owner = policy.organization_id, policy.id
     if name is None:
         if not (newest := (await session.read(reading.list_releases, *owner, 1)).items):
@@ -81,21 +70,13 @@ async def show(session: Session, name: str | None, org: str | None, endpoint: st
 
 @release.command()
 @click.argument("name", metavar="RELEASE")
-@org_option
-@endpoint_option
-@with_session
-async def rollback(session: Session, name: str, org: str | None, endpoint: str | None) -> Report:
+@with_policy
+async def rollback(session: Session, policy: Policy, name: str) -> Report:
     """Revoke a release's skill, or cancel it if none is serving. RELEASE is a number or an id."""
-    policy = await _policy(session, org, endpoint)
     keys = session.keyring.master_keys(), session.keyring.signer()
     place = policy.organization_id, policy.id, name.strip().lower()
     ended = await session.write(reading.roll_back_release, *keys, *place, now_ms())
     return Report(ended, f"Release {ended.number} is {ended.state.replace('_', ' ')}.")
-
-
-async def _policy(session: Session, org: str | None, endpoint: str | None) -> Policy:
-    chosen = await session.read(choose_endpoint, org, endpoint)
-    return await session.read(get_policy, chosen.organization_id, chosen.id)
 
 
 def _heading(found: ReleaseDetail) -> Iterator[str]:

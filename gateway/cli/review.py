@@ -6,9 +6,8 @@ from typing import get_args
 import click
 from sqlalchemy import Connection
 
-from gateway.cli.evidence import choose_policy
-from gateway.cli.options import cursor_option, endpoint_option, org_option
-from gateway.cli.session import Report, Session, with_session
+from gateway.cli.options import page_options
+from gateway.cli.session import Report, Session, with_policy
 from gateway.cli.text import counted, more, table
 from learning.policies.policy import Policy
 from learning.review.atlas import list_findings, read_atlas
@@ -27,21 +26,14 @@ from ledger.errors import NotFoundError
 from ledger.money import format_usd
 from ledger.paging import MAX_SHORT_PAGE_SIZE
 
-_limit_option = click.option(
-    "--limit", type=int, default=MAX_SHORT_PAGE_SIZE, show_default=True, help="How many rows."
-)
+_page_options = page_options(MAX_SHORT_PAGE_SIZE, MAX_SHORT_PAGE_SIZE)
 
 
 @click.command()
 @click.option("--version", type=click.IntRange(1, 2**53), help="An earlier version.")
-@org_option
-@endpoint_option
-@with_session
-async def atlas(
-    session: Session, version: int | None, org: str | None, endpoint: str | None
-) -> Report:
+@with_policy
+async def atlas(session: Session, policy: Policy, version: int | None) -> Report:
     """Show the Failure Atlas: the families of faults that review has found."""
-    policy = await session.read(choose_policy, org, endpoint)
     place = session.keyring.master_keys(), policy.organization_id, policy.id
     found = await session.read(read_atlas, *place, version)
     if not found.version:
@@ -57,21 +49,12 @@ async def atlas(
 
 @click.command()
 @click.option("--family", help="Only this family's, given its id.")
-@_limit_option
-@cursor_option
-@org_option
-@endpoint_option
-@with_session
+@_page_options
+@with_policy
 async def findings(
-    session: Session,
-    family: str | None,
-    limit: int,
-    cursor: str | None,
-    org: str | None,
-    endpoint: str | None,
+    session: Session, policy: Policy, family: str | None, limit: int, cursor: str | None
 ) -> Report:
     """List the evidence behind the Atlas, newest first."""
-    policy = await session.read(choose_policy, org, endpoint)
     place = session.keyring.master_keys(), policy.organization_id, policy.id
     page = await session.read(list_findings, *place, family, limit, cursor)
     lines = [f"{each.member_id}  {_say(each)}" for each in page.items]
@@ -86,22 +69,17 @@ async def findings(
     default="results",
     show_default=True,
 )
-@_limit_option
-@cursor_option
-@org_option
-@endpoint_option
-@with_session
+@_page_options
+@with_policy
 async def window(
     session: Session,
+    policy: Policy,
     window_id: str | None,
     section: Section,
     limit: int,
     cursor: str | None,
-    org: str | None,
-    endpoint: str | None,
 ) -> Report:
     """Show a section of a window's review. With no id, of the last window to be reviewed."""
-    policy = await session.read(choose_policy, org, endpoint)
     window_id = window_id or await session.database.read(_last_reviewed, policy)
     place = session.keyring.master_keys(), policy.organization_id, policy.id, window_id
     page = await session.read(read_section, *place, section, limit, cursor)

@@ -121,7 +121,7 @@ def find_ceilings(tx: Connection, organization_id: str, at_ms: int) -> list[Ceil
 
 
 def lock_spending(tx: Connection, organization_id: str) -> None:
-    """Put the organization's reservations in single file. SQLite's writes already are."""
+    """Let the organization make one reservation at a time. SQLite allows only one write anyway."""
     if tx.dialect.name == "postgresql":
         tx.execute(select(func.pg_advisory_xact_lock(func.hashtextextended(organization_id, 0))))
 

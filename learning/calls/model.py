@@ -1,5 +1,6 @@
 """How learning reaches a model: a call, its answer, and the reasons to wait for one."""
 
+import hashlib
 from collections.abc import Awaitable, Callable
 from typing import Literal, Protocol
 
@@ -17,6 +18,11 @@ class ModelCall(msgspec.Struct, frozen=True):
     body: bytes
     # The stored requests that it carries or quotes. Its answer is erased with any of them.
     member_ids: tuple[str, ...] = ()
+
+
+def seed_of(name: str) -> int:
+    """A `generationConfig.seed` that depends on the name alone. Google takes 31 bits."""
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:4]) >> 1
 
 
 class Answer(msgspec.Struct, frozen=True, array_like=True):

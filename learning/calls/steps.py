@@ -10,7 +10,7 @@ from learning.calls.leases import Lease, require_lease
 from learning.calls.limits import Payer, has_room, lock_spending
 from learning.calls.model import Answer, ModelCall, UncertainCallError, WaitingError
 from learning.calls.tables import earmarks, holds, jobs, overages, steps
-from learning.evidence.members import MissingEvidenceError
+from learning.evidence.members import MissingEvidenceError, require_readable
 from learning.evidence.notes import Note, delete_notes, read_notes, write_notes
 from learning.evidence.places import locate_members
 from ledger.accounts.vault import MasterKeys, load_cipher
@@ -184,9 +184,7 @@ def _require_evidence(tx: Connection, step: Step, at_ms: int) -> None:
         places = locate_members(tx, step.payer.organization_id, member_ids, at_ms)
         if places.keys() != set(member_ids):
             raise NotFoundError("There is no such stored request.")
-        for _, member in places.values():
-            if member.limitation:
-                raise MissingEvidenceError(member.limitation)
+        require_readable(member for _, member in places.values())
 
 
 def _record(tx: Connection, job_id: str, step_name: str, run: Run) -> None:

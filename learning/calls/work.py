@@ -1,4 +1,4 @@
-"""What a job works with."""
+"""What a job works with, and how it runs several steps at once."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -20,6 +20,8 @@ CONCURRENT_STEPS = 8
 
 
 class Workshop(msgspec.Struct, frozen=True):
+    """All that a background job is given: the database, the keys, the models and the clock."""
+
     database: Database
     keys: MasterKeys
     signer: Signer

@@ -1,6 +1,6 @@
 """A stored request, and the one way to its content."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -86,6 +86,12 @@ class MissingEvidenceError(ConflictError):
         message = f"The request's content is not available: it is {limitation}."
         super().__init__(message, code=f"evidence_{limitation}")
         self.limitation = limitation
+
+
+def require_readable(members: Iterable[Member]) -> None:
+    for member in members:
+        if member.limitation:
+            raise MissingEvidenceError(member.limitation)
 
 
 def open_evidence(

@@ -1,12 +1,11 @@
 """One structured call to a judge's model, and the ways in which it can come to nothing."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from typing import Generic, Literal, TypeVar
 
 import msgspec
 
-from learning.calls.model import Answer, Ask, ModelCall
+from learning.calls.model import Answer, Ask, ModelCall, seed_of
 from learning.judges.cases import read_output
 from learning.judges.fences import Block, Size, fence, size_of
 from learning.judges.judge import Judge, Role
@@ -21,7 +20,6 @@ ROOM_FACTOR = 4
 Limitation = Literal["truncated", "blocked", "malformed", "oversized", "refused", "unreadable"]
 
 _TOO_LARGE = (b"exceeds the maximum number of tokens", b"payload size exceeds")
-_THINKING_BUDGETS = (("LOW", 1024), ("MEDIUM", 4096))
 
 T = TypeVar("T")
 
@@ -43,13 +41,11 @@ class Question(msgspec.Struct, Generic[T], frozen=True, kw_only=True):
     member_ids: Sequence[str] = ()
 
 
-class Subcall(msgspec.Struct, frozen=True, rename="camel"):
-    step: str
+class Subcall(msgspec.Struct, frozen=True):
     run_id: str
     member_ids: tuple[str, ...]
     # None if its output was accepted.
     limitation: Limitation | None
-    cost_microusd: int | None
 
 
 class Outcome(msgspec.Struct, Generic[T], frozen=True):
@@ -81,8 +77,7 @@ async def consult_once(ask: Ask, step: str, judge: Judge, question: Question[T])
         step, ModelCall(judge.binding_id, "evaluation", judge.grader.model, body, member_ids)
     )
     result, limitation = _interpret(answer, question)
-    subcall = Subcall(step, answer.run_id, member_ids, limitation, answer.cost_microusd)
-    return Outcome(result, limitation, (subcall,))
+    return Outcome(result, limitation, (Subcall(answer.run_id, member_ids, limitation),))
 
 
 def _body(step: str, judge: Judge, question: Question[T]) -> bytes:
@@ -91,8 +86,8 @@ def _body(step: str, judge: Judge, question: Question[T]) -> bytes:
         "responseMimeType": "application/json",
         "responseSchema": question.schema,
         "maxOutputTokens": question.max_output_tokens,
-        # Each step has its own seed, so a repeated vote is a fresh draw. Google takes 31 bits.
-        "seed": int.from_bytes(hashlib.sha256(step.encode()).digest()[:4]) >> 1,
+        # Each step has its own seed, so a repeated vote is a fresh draw.
+        "seed": seed_of(step),
     }
     return msgspec.json.encode(
         {
@@ -106,7 +101,7 @@ def _body(step: str, judge: Judge, question: Question[T]) -> bytes:
 def _thinking(model: str, level: str) -> Object:
     """Gemini 2.5 takes a budget and refuses a level. Models before it do not think."""
     if model.startswith("gemini-2.5"):
-        return {"thinkingConfig": {"thinkingBudget": dict(_THINKING_BUDGETS)[level]}}
+        return {"thinkingConfig": {"thinkingBudget": 1024 if level == "LOW" else 4096}}
     if model.startswith(("gemini-1", "gemini-2", "gemma")):
         return {}
     return {"thinkingConfig": {"thinkingLevel": level}}

@@ -1,12 +1,14 @@
 """What the reviewer finds, and the families that findings are filed under."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from msgspec import Meta
 
 from learning.judges.fences import Block
 from ledger.database.rows import View
+
+T = TypeVar("T")
 
 # Several times what the prompts ask for. They bound what one odd answer can add to later prompts.
 Name = Annotated[str, Meta(max_length=200)]
@@ -41,9 +43,9 @@ class Family(View, frozen=True):
     findings: tuple[Finding, ...] = ()
 
 
-def labelled(prefix: str, ids: Sequence[str]) -> dict[str, str]:
-    """A short label for each id, since a model copies `F3` more surely than a UUID."""
-    return {f"{prefix}{number}": each for number, each in enumerate(ids, 1)}
+def labelled(prefix: str, items: Sequence[T]) -> dict[str, T]:
+    """A short label for each item, since a model copies `F3` more surely than a UUID."""
+    return {f"{prefix}{number}": each for number, each in enumerate(items, 1)}
 
 
 def describe_family(label: str, family: Family) -> Block:

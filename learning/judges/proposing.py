@@ -86,13 +86,13 @@ def _examples(family: Family) -> list[Finding]:
 
 
 def _blocks(judge: Judge, brief: Brief) -> list[Block]:
-    labels = labelled("F", [family.id for family in brief.families])
-    blocks = list(map(_family_with_examples, labels, brief.families))
-    for number, finding in enumerate(_trusted(brief.unfiled), 1):
-        blocks.append(_describe_finding(finding, {"id": f"N{number}"}))
-    for number, rule in enumerate(brief.rules, 1):
-        cited = " ".join(label for label, each in labels.items() if each in rule.family_ids)
-        blocks.append(Block("rule", [rule.text], {"id": f"R{number}", "families": cited}))
+    families = labelled("F", brief.families)
+    blocks = [_family_with_examples(label, family) for label, family in families.items()]
+    for label, finding in labelled("N", _trusted(brief.unfiled)).items():
+        blocks.append(_describe_finding(finding, {"id": label}))
+    for label, rule in labelled("R", brief.rules).items():
+        cited = " ".join(name for name, each in families.items() if each.id in rule.family_ids)
+        blocks.append(Block("rule", [rule.text], {"id": label, "families": cited}))
     blocks += [Block("harmful_rule", [rule.text]) for rule in brief.harmful_rules]
     blocks += [
         Block(
@@ -152,8 +152,8 @@ class _Resolver:
         """New ids come from `origin`, so a job that is run again gets the same ones."""
         self._namespace = uuid.uuid5(uuid.NAMESPACE_OID, origin)
         self._judge = judge
-        self._families = {f"F{number}": each for number, each in enumerate(brief.families, 1)}
-        self._unfiled = {f"N{n}": each for n, each in enumerate(_trusted(brief.unfiled), 1)}
+        self._families = labelled("F", brief.families)
+        self._unfiled = labelled("N", _trusted(brief.unfiled))
         self._filed: set[str] = set()
         self._rule_ids = labelled("R", [rule.id for rule in brief.rules])
 

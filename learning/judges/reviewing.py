@@ -1,6 +1,7 @@
 """The reviewer: what went wrong in each of many cases, with none left out."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -47,7 +48,7 @@ class MemberReview(View, frozen=True):
     suspect: bool = False
 
 
-class Review(View, frozen=True):
+class Reviewed(View, frozen=True):
     # One for each case, in their order.
     members: tuple[MemberReview, ...]
     # All that were made, the rejected ones too.
@@ -59,7 +60,7 @@ class _Entry(msgspec.Struct, frozen=True):
     transcript: Transcript
 
 
-class _Found(msgspec.Struct):
+class _WrittenFinding(msgspec.Struct):
     summary: Sentences
     lesson: Sentences
     dimension: str
@@ -68,19 +69,19 @@ class _Found(msgspec.Struct):
     severe: bool
 
 
-class _Reviewed(msgspec.Struct):
+class _WrittenReview(msgspec.Struct):
     id: str
-    findings: list[_Found]
+    findings: list[_WrittenFinding]
     manipulation: bool
 
 
 class _Written(msgspec.Struct):
-    reviews: list[_Reviewed]
+    reviews: list[_WrittenReview]
 
 
 async def review(
     ask: Ask, step: str, judge: Judge, cases: Sequence[Case], families: Sequence[Family] = ()
-) -> Review:
+) -> Reviewed:
     members: dict[str, MemberReview] = {}
     entries = []
     for case in cases:
@@ -97,7 +98,7 @@ async def review(
         msgspec.structs.replace(members[case.member_id], schema_valid=await check_validity(case))
         for case in cases
     ]
-    return Review(tuple(checked), tuple(call for each in reviews for call in each.subcalls))
+    return Reviewed(tuple(checked), tuple(call for each in reviews for call in each.subcalls))
 
 
 def _pack(entries: list[_Entry]) -> Iterator[list[_Entry]]:
@@ -123,19 +124,21 @@ class _Reviewer:
         self._family_ids = labelled("F", [family.id for family in families])
         self._families = list(map(describe_family, self._family_ids, families))
 
-    async def cover(self, batch: list[_Entry]) -> Review:
+    async def cover(self, batch: list[_Entry]) -> Reviewed:
         """Review them all, narrowing a failure down to the case that causes it."""
         member_ids = [entry.member_id for entry in batch]
         step = f"{self._step}/{hashlib.sha256(msgspec.json.encode(member_ids)).hexdigest()[:16]}"
         asking = consult if len(batch) == 1 else consult_once
         outcome = await asking(self._ask, step, self._judge, self._question(batch))
         if outcome.result is not None:
-            return Review(outcome.result, outcome.subcalls)
+            return Reviewed(outcome.result, outcome.subcalls)
         if len(batch) == 1:
-            return Review((MemberReview(member_ids[0], (), outcome.limitation),), outcome.subcalls)
-        size = -(-len(batch) // SPLIT_WAYS)
+            return Reviewed(
+                (MemberReview(member_ids[0], (), outcome.limitation),), outcome.subcalls
+            )
+        size = math.ceil(len(batch) / SPLIT_WAYS)
         parts = [await self.cover(batch[at : at + size]) for at in range(0, len(batch), size)]
-        return Review(
+        return Reviewed(
             tuple(member for part in parts for member in part.members),
             outcome.subcalls + tuple(call for part in parts for call in part.subcalls),
         )
@@ -167,7 +170,7 @@ class _Reviewer:
             raise MalformedError
         return tuple(self._member(member_ids[each.id], each) for each in reviews)
 
-    def _member(self, member_id: str, reviewed: _Reviewed) -> MemberReview:
+    def _member(self, member_id: str, reviewed: _WrittenReview) -> MemberReview:
         if any(found.dimension not in self._judge.dimension_ids for found in reviewed.findings):
             raise MalformedError
         findings = tuple(

@@ -71,7 +71,7 @@ class _Graded(msgspec.Struct, frozen=True):
     values: tuple[Score | None, ...]
 
 
-class _Findings(msgspec.Struct):
+class _Checks(msgspec.Struct):
     # Each with the measure that it guards.
     checks: list[tuple[str, Gate]] = []
     severe_case: str | None = None
@@ -151,9 +151,9 @@ def _same_period(arrivals: Sequence[Arrival]) -> tuple[list[Served], list[Served
 
 async def _examine(
     trials: Trials, canary: Sequence[Served], control: Sequence[Served], *, full: bool
-) -> _Findings:
+) -> _Checks:
     """The cheapest checks come first, and a failed one ends the spending."""
-    found = _Findings()
+    found = _Checks()
     answered = ([(each.conversation, not each.failed) for each in arm] for arm in (canary, control))
     found.check("answered", RELIABILITY, *answered)
     if not all(gate.passed for _, gate in found.checks):

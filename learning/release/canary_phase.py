@@ -13,6 +13,7 @@ from learning.policies.paying import payer_of, require_running
 from learning.policies.policy import load_policy
 from learning.release import canary
 from learning.release.canary import Arrival, CanaryVerdict, judge_canary
+from learning.release.context import Context
 from learning.release.endings import (
     find_consequence,
     follow_skills,
@@ -22,7 +23,7 @@ from learning.release.endings import (
 )
 from learning.release.monitoring import start_monitor
 from learning.release.paid_trials import require_generation_binding
-from learning.release.progress import Arms, Lull, Proof, Watching
+from learning.release.progress import Arms, Lull, Validated, Watching
 from learning.release.receipts import Activation, Assignment, Clerk, PairRecord, Signing
 from learning.release.release import (
     Release,
@@ -31,7 +32,6 @@ from learning.release.release import (
     save_progress,
     save_release,
 )
-from learning.release.shift import Shift
 from learning.release.traffic import STRETCH, Traffic, served_of
 from learning.skills.canaries import promote_canary, start_canary
 from learning.skills.events import GATEWAY_ACTOR
@@ -49,49 +49,53 @@ _TRAFFIC_MARGIN = 1.2
 MAX_UNGRADED = 16
 
 
-async def begin_canary(shift: Shift, release: Release, proof: Proof) -> bool:
+async def begin_canary(context: Context, release: Release, proof: Validated) -> bool:
     """Its validation stands, however often a canary has been withdrawn."""
-    require_generation_binding(shift.policy.config.generation_binding_id)
-    database, at_ms = shift.workshop.database, shift.workshop.now_ms()
+    require_generation_binding(context.policy.config.generation_binding_id)
+    database, at_ms = context.workshop.database, context.workshop.now_ms()
     if lull := release.progress.lull:
-        end = await shift.survey(lambda traffic: traffic.end)
-        periods = max(1, (at_ms - lull.since_ms) / (shift.policy.config.canary_hours * HOUR_MS))
+        end = await context.read_traffic(lambda traffic: traffic.end)
+        periods = max(1, (at_ms - lull.since_ms) / (context.policy.config.canary_hours * HOUR_MS))
         if end - lull.start < lull.requests_needed * periods:
             if periods > 1:
                 # More of the traffic may be in scope by now, which only a canary can find out.
                 needed = max(lull.requests_needed // 2, _with_margin(0))
                 await database.write(save_progress, release, lull=Lull(needed, end, at_ms))
             return False
-    await database.write(_start, shift, release, proof)
+    await database.write(_start, context, release, proof)
     return True
 
 
-async def advance_canary(shift: Shift, release: Release, arms: Arms) -> bool:
-    arms, is_behind = await shift.survey(_count_on, release, arms)
+async def advance_canary(context: Context, release: Release, arms: Arms) -> bool:
+    arms, is_behind = await context.read_traffic(_count_on, release, arms)
     if arms != release.progress.arms:
-        release = await shift.workshop.database.write(save_progress, release, arms=arms)
-    is_late = shift.workshop.now_ms() >= arms.deadline_ms and not is_behind
+        release = await context.workshop.database.write(save_progress, release, arms=arms)
+    is_late = context.workshop.now_ms() >= arms.deadline_ms and not is_behind
     has_grown = len(arms.canary) > arms.judged * (1 + _GROWTH_TO_JUDGE)
     if not (is_late or has_grown or _is_full(arms)):
         return is_behind
     try:
-        return await _judge(shift, release, arms, is_late=is_late) or is_behind
+        return await _judge(context, release, arms, is_late=is_late) or is_behind
     except WaitingError as waiting:
         if is_late:
             # It must not go on serving ungraded.
-            await shift.decide(withdraw_canary, shift, release, f"Its time ran out. {waiting}")
+            await context.decide(withdraw_canary, context, release, f"Its time ran out. {waiting}")
         elif not is_behind:
             raise
         return True
 
 
 def withdraw_canary(
-    clerk: Clerk, shift: Shift, release: Release, reason: str, verdict: CanaryVerdict | None = None
+    clerk: Clerk,
+    context: Context,
+    release: Release,
+    reason: str,
+    verdict: CanaryVerdict | None = None,
 ) -> Release:
     """Back to pending. After too little traffic, the next canary waits for more."""
-    _require_in_line(clerk.tx, release)
-    revoke(clerk, shift.workshop.signer, release, reason, GATEWAY_ACTOR)
-    lull, end = None, shift.traffic(clerk.tx).end
+    _require_current(clerk.tx, release)
+    revoke(clerk, context.workshop.signer, release, reason, GATEWAY_ACTOR)
+    lull, end = None, context.traffic(clerk.tx).end
     if (arms := release.progress.arms) and clerk.now_ms >= arms.deadline_ms:
         lull = Lull(_requests_needed(arms), end, clerk.now_ms)
     release = save_progress(clerk.tx, release, arms=None, lull=lull)
@@ -100,14 +104,14 @@ def withdraw_canary(
     return release
 
 
-def _start(tx: Connection, shift: Shift, release: Release, proof: Proof) -> None:
-    workshop, reserve_microusd = shift.workshop, proof.canary_reserve_microusd
-    payer, config = payer_of(shift.policy), shift.policy.config
+def _start(tx: Connection, context: Context, release: Release, proof: Validated) -> None:
+    workshop, reserve_microusd = context.workshop, proof.canary_reserve_microusd
+    payer, config = payer_of(context.policy), context.policy.config
     binding_ids = config.generation_binding_id, config.evaluation_binding_id
     earmark(tx, payer, release.job_id("canary"), reserve_microusd, workshop.now_ms(), binding_ids)
-    clerk = shift.clerk(tx)
+    clerk = context.clerk(tx)
     require_running(tx, load_policy(tx, release.policy_id))
-    _require_in_line(tx, release)
+    _require_current(tx, release)
     skill = start_canary(
         tx,
         workshop.signer,
@@ -118,8 +122,8 @@ def _start(tx: Connection, shift: Shift, release: Release, proof: Proof) -> None
         f"release {release.number}",
         clerk.now_ms,
     )
-    end = shift.traffic(tx).end
-    arms = Arms(end, end, clerk.now_ms + shift.policy.config.canary_hours * HOUR_MS)
+    end = context.traffic(tx).end
+    arms = Arms(end, end, clerk.now_ms + context.policy.config.canary_hours * HOUR_MS)
     release = save_release(tx, release, skill_revision=skill.revision)
     release = save_progress(tx, release, arms=arms, lull=None)
     key_id = load_revision(tx, release.endpoint_id, skill.revision).key_id
@@ -147,15 +151,15 @@ def _count_on(traffic: Traffic, release: Release, arms: Arms) -> tuple[Arms, boo
     return msgspec.structs.replace(arms, cursor=cursor, **counted), cursor < traffic.end
 
 
-async def _judge(shift: Shift, release: Release, arms: Arms, *, is_late: bool) -> bool:
-    members = await shift.survey(Traffic.at, [*arms.canary, *arms.control])
+async def _judge(context: Context, release: Release, arms: Arms, *, is_late: bool) -> bool:
+    members = await context.read_traffic(Traffic.at, [*arms.canary, *arms.control])
     counted = {member.sequence: served for member in members if (served := served_of(member))}
     treated = set(arms.canary)
     arrivals = [
         Arrival("candidate" if sequence in treated else "baseline", served)
         for sequence, served in counted.items()
     ]
-    trials = await shift.trials(release, "canary")
+    trials = await context.trials(release, "canary")
     try:
         verdict = await judge_canary(trials, arrivals, deadline_passed=is_late)
     except MissingEvidenceError:
@@ -167,7 +171,7 @@ async def _judge(shift: Shift, release: Release, arms: Arms, *, is_late: bool) -
         verdict = None
     if verdict and verdict.outcome != "waiting":
         pairs = await trials.records("canary")
-        await shift.decide(_conclude, shift, release, verdict, pairs)
+        await context.decide(_conclude, context, release, verdict, pairs)
         return True
     # A request whose content has gone, or whose grade never came, counts in neither arm.
     lost = trials.unreadable | trials.ungraded
@@ -179,30 +183,34 @@ async def _judge(shift: Shift, release: Release, arms: Arms, *, is_late: bool) -
         judged=verdict.canary_requests if verdict else 0,
         ungraded=arms.ungraded + len(trials.ungraded),
     )
-    await shift.workshop.database.write(save_progress, release, arms=left)
+    await context.workshop.database.write(save_progress, release, arms=left)
     return verdict is None or _is_full(arms)
 
 
 def _conclude(
-    clerk: Clerk, shift: Shift, release: Release, verdict: CanaryVerdict, pairs: list[PairRecord]
+    clerk: Clerk,
+    context: Context,
+    release: Release,
+    verdict: CanaryVerdict,
+    pairs: list[PairRecord],
 ) -> None:
     if verdict.outcome == "expired":
-        release = withdraw_canary(clerk, shift, release, verdict.reason, verdict)
+        release = withdraw_canary(clerk, context, release, verdict.reason, verdict)
     else:
         release = clerk.decide(release, "canary", verdict.reason, canary=verdict)
     if verdict.outcome == "passed":
-        release = _activate(clerk, shift, release, verdict)
+        release = _activate(clerk, context, release, verdict)
     elif verdict.outcome == "failed":
         remember_harm(clerk.tx, release, verdict.harmed)
-        signer = shift.workshop.signer
+        signer = context.workshop.signer
         release = roll_back(clerk, signer, release, verdict.reason, blamed=bool(verdict.harmed))
     clerk.file_pairs(release, pairs)
 
 
-def _activate(clerk: Clerk, shift: Shift, release: Release, verdict: CanaryVerdict) -> Release:
+def _activate(clerk: Clerk, context: Context, release: Release, verdict: CanaryVerdict) -> Release:
     tx, revision = clerk.tx, release.skill_revision or 0
     require_running(tx, load_policy(tx, release.policy_id))
-    _require_in_line(tx, release)
+    _require_current(tx, release)
     first_run_id = load_revision(tx, release.endpoint_id, revision).first_run_id
     if first_run_id is None:
         message = f"No run shows that Google answered with revision {revision}."
@@ -210,21 +218,21 @@ def _activate(clerk: Clerk, shift: Shift, release: Release, verdict: CanaryVerdi
     promote_canary(tx, release.organization_id, release.endpoint_id, revision)
     proof = release.progress.proof
     monitor = start_monitor(verdict.levels, proof.replay_microusd if proof else 0)
-    watching = Watching(shift.traffic(tx).end, monitor)
-    release = save_progress(tx, release, arms=None, watching=watching)
+    watching = Watching(context.traffic(tx).end, monitor)
+    release = save_progress(tx, release, arms=None, watching=watching, supporters=())
     release = save_release(tx, release, activated_at_ms=clerk.now_ms)
     reason = "It goes to every call in its scope."
     activation = Activation(revision, first_run_id)
     release = clerk.decide(release, "activation", reason, "active", activation=activation)
     forget(tx, release.job_id("canary"))
-    follow_skills(clerk, shift.workshop.signer, release.endpoint_id)
+    follow_skills(clerk, context.workshop.signer, release.endpoint_id)
     return release
 
 
-def _require_in_line(tx: Connection, release: Release) -> None:
-    """A person may have published or rolled back a skill since this round began."""
+def _require_current(tx: Connection, release: Release) -> None:
+    """A person may have changed the skills, or withdrawn evidence, since this round began."""
     if find_consequence(tx, release.endpoint_id):
-        raise StaleReleaseError("The endpoint's skills have changed meanwhile.")
+        raise StaleReleaseError("The endpoint's skills or evidence have changed meanwhile.")
 
 
 def _is_full(arms: Arms) -> bool:

@@ -4,6 +4,9 @@ from typing import Literal
 
 from ledger.database.rows import View
 
+# A learned rule needs evidence from this many conversations.
+MIN_SUPPORTERS = 3
+
 
 class SkillRule(View, frozen=True):
     id: str

@@ -20,7 +20,7 @@ from wire.scope import Scope
 LOOK_BACK = 50 * STRETCH
 
 
-class Finding(msgspec.Struct, frozen=True):
+class SearchResult(msgspec.Struct, frozen=True):
     search: Search
     # Set once the picks are a whole cohort.
     setting: Setting | None
@@ -32,11 +32,7 @@ def begin_search(end: int, floor: int = 0) -> Search:
     return Search(max(floor, end - LOOK_BACK), end, end)
 
 
-def count_missing(search: Search) -> int:
-    return gates.COHORT_SIZE - len(search.picks)
-
-
-def search_on(traffic: Traffic, scope: Scope, search: Search) -> Finding:
+def search_on(traffic: Traffic, scope: Scope, search: Search) -> SearchResult:
     """Through one stretch of new requests, and one of older ones, newest first."""
     high, low = min(search.high + STRETCH, traffic.end), max(search.low - STRETCH, search.floor)
     newer = traffic.between(search.high, high, "held_out")
@@ -49,7 +45,7 @@ def search_on(traffic: Traffic, scope: Scope, search: Search) -> Finding:
             # What is left of these stretches may be needed yet.
             return _checked(traffic, scope, msgspec.structs.replace(search, picks=tuple(picks)))
     exhausted = (low, high) == (search.floor, traffic.end)
-    return Finding(Search(search.floor, low, high, tuple(picks)), None, exhausted)
+    return SearchResult(Search(search.floor, low, high, tuple(picks)), None, exhausted)
 
 
 def spend(tx: Connection, picks: Collection[Pick]) -> None:
@@ -66,7 +62,7 @@ def _unused(tx: Connection, members: list[Member], picks: list[Pick]) -> Iterato
             yield member
 
 
-def _checked(traffic: Traffic, scope: Scope, search: Search) -> Finding:
+def _checked(traffic: Traffic, scope: Scope, search: Search) -> SearchResult:
     """A pick may have been withdrawn, repeated or spent while the others were awaited."""
     spent = _find_spent(traffic.tx, [pick.group for pick in search.picks])
     member_ids = [pick.member_id for pick in search.picks if pick.group not in spent]
@@ -81,7 +77,9 @@ def _checked(traffic: Traffic, scope: Scope, search: Search) -> Finding:
     setting = setting_of(traffic.endpoint_keys(), exchanges())
     picks = tuple(pick for pick in search.picks if pick.member_id in standing)
     whole = len(picks) == gates.COHORT_SIZE
-    return Finding(msgspec.structs.replace(search, picks=picks), setting if whole else None, False)
+    return SearchResult(
+        msgspec.structs.replace(search, picks=picks), setting if whole else None, False
+    )
 
 
 def _open(traffic: Traffic, scope: Scope, member: Member) -> Exchange | None:

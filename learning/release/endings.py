@@ -1,4 +1,4 @@
-"""How a release ends, and how it follows what a person has done to the endpoint's skills."""
+"""How a release ends, and how it follows a person's change to the skills or the evidence."""
 
 from collections.abc import Collection
 from typing import Any, Literal, get_args
@@ -7,7 +7,9 @@ import msgspec
 from sqlalchemy import Connection, select
 
 from learning.calls.steps import forget
+from learning.evidence.places import locate_members
 from learning.policies.consents import load_consent
+from learning.release.candidate import MIN_SUPPORTERS
 from learning.release.progress import Setting
 from learning.release.receipts import Clerk, Kind, Revocation
 from learning.release.release import (
@@ -44,7 +46,9 @@ def end_release(
         forget(clerk.tx, release.job_id(phase))
     # A superseded skill may serve again.
     setting = release.progress.setting if state == "superseded" else Setting()
-    return save_progress(clerk.tx, ended, proving=None, arms=None, lull=None, setting=setting)
+    return save_progress(
+        clerk.tx, ended, proving=None, arms=None, lull=None, setting=setting, supporters=()
+    )
 
 
 def revoke(clerk: Clerk, signer: Signer, release: Release, reason: str, actor: str) -> None:
@@ -93,7 +97,7 @@ def follow_skills(clerk: Clerk, signer: Signer, endpoint_id: str) -> None:
 
 
 def find_consequence(tx: Connection, endpoint_id: str) -> Consequence | None:
-    """The first release whose state is not what the skills' rows say, if there is one."""
+    """The first release whose state no longer fits the skills or its evidence, if there is one."""
     stored = newest_released(tx, endpoint_id)
     serving = stored.revision if stored else None
     revoked = select(skills).where(
@@ -121,7 +125,23 @@ def find_consequence(tx: Connection, endpoint_id: str) -> Consequence | None:
             )
         elif load_consent(tx, release.organization_id, release.terms.consent_id).withdrawn_at_ms:
             return Consequence(release, "cancelled", "The consent for its evidence was withdrawn.")
+        elif _has_lost_support(tx, release):
+            reason = (
+                f"Withdrawals have left a rule with under {MIN_SUPPORTERS} conversations behind it."
+            )
+            return Consequence(release, "cancelled", reason)
     return None
+
+
+def _has_lost_support(tx: Connection, release: Release) -> bool:
+    """Evidence that has only expired still counts: nobody has taken it back."""
+    supporters = release.progress.supporters
+    if not supporters:
+        return False
+    member_ids = list({each for of_rule in supporters for each in of_rule})
+    places = locate_members(tx, release.organization_id, member_ids, release.created_at_ms)
+    withdrawn = {each.id for _, each in places.values() if each.limitation == "withdrawn"}
+    return any(len(set(of_rule) - withdrawn) < MIN_SUPPORTERS for of_rule in supporters)
 
 
 def _revoker(tx: Connection, release: Release) -> str:

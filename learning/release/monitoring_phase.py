@@ -7,13 +7,13 @@ from learning.calls.model import BudgetEmptyError, UncertainCallError
 from learning.calls.steps import forget
 from learning.evidence.members import MissingEvidenceError
 from learning.release.cohorts import begin_search
+from learning.release.context import Context
 from learning.release.drift import has_drifted, setting_of
 from learning.release.endings import remember_harm, roll_back
 from learning.release.monitoring import PAGE_SIZE, Watch, watch
 from learning.release.progress import Proving, Setting, Watching
 from learning.release.receipts import Clerk, PairRecord
 from learning.release.release import Release, save_progress
-from learning.release.shift import Shift
 from learning.release.traffic import STRETCH, Traffic, served_of
 from learning.release.trials import Served
 from ledger.clock import DAY_MS
@@ -35,27 +35,27 @@ class _Page(msgspec.Struct, frozen=True):
     stop: int
 
 
-async def advance_monitoring(shift: Shift, release: Release, watching: Watching) -> bool:
-    pages, end = await shift.survey(_next_pages, release, watching.cursor)
+async def advance_monitoring(context: Context, release: Release, watching: Watching) -> bool:
+    pages, end = await context.read_traffic(_next_pages, release, watching.cursor)
     if not pages:
         return False
-    trials = await shift.trials(release, "monitoring")
+    trials = await context.trials(release, "monitoring")
     for page in pages:
         try:
             found = await watch(trials, watching.monitor, page.served)
         except BudgetEmptyError as empty:
-            await _suspend(shift, release, watching, empty.message)
+            await _suspend(context, release, watching, empty.message)
             raise
         except (MissingEvidenceError, UncertainCallError) as error:
             # One lost page must not end the watch. An audit rests first, since its pages are dear.
             if (
                 watching.monitor.audit
                 and isinstance(error, UncertainCallError)
-                and shift.workshop.now_ms() < error.asked_at_ms + AUDIT_REST_MS
+                and context.workshop.now_ms() < error.asked_at_ms + AUDIT_REST_MS
             ):
                 raise
             # The next page needs fresh trials, or recording its pairs would finish this one's.
-            await _save(shift, release, msgspec.structs.replace(watching, cursor=page.stop))
+            await _save(context, release, msgspec.structs.replace(watching, cursor=page.stop))
             return True
         pairs = await trials.records("monitoring")
         before = watching.monitor
@@ -63,24 +63,24 @@ async def advance_monitoring(shift: Shift, release: Release, watching: Watching)
         has_paid = bool(pairs) or found.monitor.samples > before.samples
         is_due = watching.suspension or found.monitor.requests >= _REPORT_FACTOR * watching.reported
         if pairs or found.outcome in ("cleared", "harmful") or (has_paid and is_due):
-            await shift.decide(_report, shift, release, watching, found, pairs)
+            await context.decide(_report, context, release, watching, found, pairs)
             return True
         if has_paid:
-            release = await _save(shift, release, watching)
-    await _save(shift, release, watching)
+            release = await _save(context, release, watching)
+    await _save(context, release, watching)
     return watching.cursor < end
 
 
-async def check_drift(shift: Shift, release: Release, watching: Watching) -> bool:
+async def check_drift(context: Context, release: Release, watching: Watching) -> bool:
     """It reads recent requests, and pays for nothing."""
-    at_ms = shift.workshop.now_ms()
+    at_ms = context.workshop.now_ms()
     if release.progress.proving or at_ms < watching.drift_due_ms:
         return False
-    if has_drifted(release.progress.setting, await shift.survey(_recent_setting, release)):
-        await shift.decide(_begin_revalidation, shift, release, watching)
+    if has_drifted(release.progress.setting, await context.read_traffic(_recent_setting, release)):
+        await context.decide(_begin_revalidation, context, release, watching)
         return True
     later = msgspec.structs.replace(watching, drift_due_ms=at_ms + DRIFT_CHECK_MS)
-    await shift.workshop.database.write(save_progress, release, watching=later)
+    await context.workshop.database.write(save_progress, release, watching=later)
     return False
 
 
@@ -101,7 +101,7 @@ def _next_pages(traffic: Traffic, release: Release, cursor: int) -> tuple[list[_
     return [*pages, _Page(page, stop)], traffic.end
 
 
-async def _save(shift: Shift, release: Release, watching: Watching) -> Release:
+async def _save(context: Context, release: Release, watching: Watching) -> Release:
     """Call it only between pages, since it drops the answers that were bought."""
     if watching == release.progress.watching:
         return release
@@ -111,10 +111,10 @@ async def _save(shift: Shift, release: Release, watching: Watching) -> Release:
         forget(tx, release.job_id("monitoring"))
         return saved
 
-    return await shift.workshop.database.write(save)
+    return await context.workshop.database.write(save)
 
 
-async def _suspend(shift: Shift, release: Release, watching: Watching, why: str) -> None:
+async def _suspend(context: Context, release: Release, watching: Watching, why: str) -> None:
     if watching.suspension:
         return
 
@@ -123,12 +123,12 @@ async def _suspend(shift: Shift, release: Release, watching: Watching, why: str)
         reason = f"Monitoring is suspended, and the skill keeps serving. {why}"
         clerk.decide(save_progress(clerk.tx, release, watching=suspended), "monitoring", reason)
 
-    await shift.decide(record)
+    await context.decide(record)
 
 
 def _report(
     clerk: Clerk,
-    shift: Shift,
+    context: Context,
     release: Release,
     watching: Watching,
     found: Watch,
@@ -140,7 +140,7 @@ def _report(
     release = clerk.decide(release, "monitoring", reason, monitoring=found)
     if found.outcome == "harmful":
         remember_harm(clerk.tx, release, found.harmed)
-        release = roll_back(clerk, shift.workshop.signer, release, found.reason)
+        release = roll_back(clerk, context.workshop.signer, release, found.reason)
     clerk.file_pairs(release, pairs)
     forget(clerk.tx, release.job_id("monitoring"))
 
@@ -157,8 +157,10 @@ def _recent_setting(traffic: Traffic, release: Release) -> Setting:
     return setting_of(traffic.endpoint_keys(), filter(None, opened))
 
 
-def _begin_revalidation(clerk: Clerk, shift: Shift, release: Release, watching: Watching) -> None:
-    end = shift.traffic(clerk.tx).end
+def _begin_revalidation(
+    clerk: Clerk, context: Context, release: Release, watching: Watching
+) -> None:
+    end = context.traffic(clerk.tx).end
     rest_ms = min(DAY_MS * 2**watching.revalidations, MAX_REST_MS)
     watching = msgspec.structs.replace(
         watching, drift_due_ms=clerk.now_ms + rest_ms, revalidations=watching.revalidations + 1

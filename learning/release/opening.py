@@ -31,6 +31,7 @@ def open_release(
     candidate: Candidate,
     grader: Grader,
     now_ms: int,
+    supporters: tuple[tuple[str, ...], ...] = (),
 ) -> Release:
     """The caller has screened the candidate. The same one again gives the same release."""
     if policy.enrolled_endpoint_id is None:
@@ -64,7 +65,7 @@ def open_release(
         source=candidate.source,
         terms=_terms(tx, policy, candidate, baseline, grader, now_ms),
         sealed_candidate=cipher.seal(msgspec.json.encode(candidate), release_id),
-        progress=Progress(),
+        progress=Progress(supporters=supporters),
         created_at_ms=now_ms,
         changed_at_ms=now_ms,
     )

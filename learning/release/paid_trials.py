@@ -67,12 +67,14 @@ class PaidTrials:
         self._replays: dict[tuple[str, Arm, int], tuple[Output, Answer]] = {}
         # By case and digest. None is the reply that was served.
         self._replies: dict[tuple[str, str | None], bytes | None] = {}
+        # By case and digest, and then by vote.
         self._grades: dict[tuple[str, str | None], dict[int, Grade]] = defaultdict(dict)
+        # By run id.
         self._costs: dict[str, int] = {}
         # By category.
         self.largest_calls: dict[str, ModelCall] = {}
         self.unreadable: set[str] = set()
-        # Those whose very first grade ended uncertain, so that nothing is known of them.
+        # The cases whose very first grade ended uncertain, so that nothing is known of them.
         self.ungraded: set[str] = set()
 
     async def replay(self, case: str, arm: Arm, draw: int) -> Output:
@@ -102,11 +104,6 @@ class PaidTrials:
         return output
 
     async def grade(self, case: str, output: Output, vote: int) -> Marks:
-        given = await self.written_grade(case, output, vote)
-        return marks_of(given, self.dimensions, sum(self._costs[each] for each in given.run_ids))
-
-    async def written_grade(self, case: str, output: Output, vote: int = 0) -> Grade:
-        """With its reasons, which may quote the case."""
         votes = self._grades[case, output.digest]
         if vote not in votes:
             shown = (await self._open(case)).case
@@ -120,7 +117,8 @@ class PaidTrials:
                 if vote == 0:
                     self.ungraded.add(case)
                 raise
-        return votes[vote]
+        cost_microusd = sum(self._costs[each] for each in votes[vote].run_ids)
+        return marks_of(votes[vote], self.dimensions, cost_microusd)
 
     async def each(self, job: Callable[[T], Awaitable[R]], items: Sequence[T]) -> list[R]:
         return await gather(job(item) for item in items)

@@ -1,6 +1,7 @@
 """How far a release's work has come. It is stored as JSON, and holds no content.
 
-A place counts the endpoint's stored requests. Add a field only with a default.
+A place is a position in the endpoint's stored requests, as in `traffic`.
+Add a field only with a default.
 """
 
 import msgspec
@@ -10,6 +11,8 @@ from learning.release.monitoring import Monitor
 
 
 class Pick(msgspec.Struct, frozen=True, array_like=True):
+    """A held-out request that has been chosen for the next cohort."""
+
     member_id: str
     group: int
     conversation: str
@@ -41,7 +44,7 @@ class Proving(msgspec.Struct, frozen=True):
     abandoned: int = 0
 
 
-class Proof(msgspec.Struct, frozen=True):
+class Validated(msgspec.Struct, frozen=True):
     """What the last validation that passed has shown."""
 
     comparison: Comparison
@@ -73,6 +76,8 @@ class Lull(msgspec.Struct, frozen=True):
 
 
 class Watching(msgspec.Struct, frozen=True):
+    """The monitoring of an active skill, which has seen all the places before `cursor`."""
+
     cursor: int
     monitor: Monitor
     # Why the budget has suspended it, if it has.
@@ -88,9 +93,11 @@ class Progress(msgspec.Struct, frozen=True):
     proving: Proving | None = None
     # Of its latest cohort.
     setting: Setting = msgspec.field(default_factory=Setting)
-    proof: Proof | None = None
+    proof: Validated | None = None
     arms: Arms | None = None
     lull: Lull | None = None
     watching: Watching | None = None
     # It showed harm, or a person rolled it back.
     blamed: bool = False
+    # While it is in flight: for each new rule, one request from each conversation behind it.
+    supporters: tuple[tuple[str, ...], ...] = ()

@@ -1,8 +1,6 @@
 """Replaying one arm of one stored request. The arms differ in the skill, and in nothing else."""
 
-import hashlib
-
-from learning.calls.model import Answer, Ask, ModelCall
+from learning.calls.model import Answer, Ask, ModelCall, seed_of
 from learning.evidence.members import Member
 from wire.json_layout import Edit, LayoutError, Slot, apply, members
 from wire.request import BodyError, read_body
@@ -19,7 +17,7 @@ async def replay(
     draw: int = 0,
 ) -> Answer:
     """Unary, even if the original was streamed. The arms of one `draw` share a seed."""
-    body = compose(read_body(_seeded(request, _seed(member.id, draw))), skill_text).data
+    body = compose(read_body(_seeded(request, seed_of(f"{member.id}:{draw}"))), skill_text).data
     call = ModelCall(binding_id, "validation_replay", member.model, body, (member.id,))
     return await ask(step, call)
 
@@ -30,11 +28,6 @@ def can_replay(request: bytes) -> bool:
         return compose(read_body(_seeded(request, 0)), "skill").span is not None
     except (BodyError, LayoutError):
         return False
-
-
-def _seed(member_id: str, draw: int) -> int:
-    # Google's seed is a signed 32-bit integer.
-    return int.from_bytes(hashlib.sha256(f"{member_id}:{draw}".encode()).digest()[:4]) >> 1
 
 
 def _seeded(request: bytes, seed: int) -> bytes:

@@ -1,4 +1,4 @@
-"""What the release rules need of the world, and how they get a grade that they can trust."""
+"""The replays and grades that the release rules ask for, and the votes that steady a grade."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from fractions import Fraction

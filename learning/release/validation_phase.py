@@ -4,16 +4,16 @@ import msgspec
 
 from learning.calls.model import UncertainCallError
 from learning.calls.steps import forget
-from learning.evidence.members import MissingEvidenceError, read_members
+from learning.evidence.members import MissingEvidenceError, read_members, require_readable
 from learning.release import canary
 from learning.release.cohorts import begin_search, search_on, spend
+from learning.release.context import Context
 from learning.release.endings import end_release, roll_back
 from learning.release.paid_trials import PaidTrials, require_generation_binding
-from learning.release.progress import Proof, Proving, Setting
+from learning.release.progress import Proving, Setting, Validated
 from learning.release.receipts import Clerk, Cohort, PairRecord
 from learning.release.release import Release, State, save_progress, save_release
 from learning.release.rulebook import load_memory, save_memory
-from learning.release.shift import Shift
 from learning.release.traffic import Traffic
 from learning.release.validation import MAX_COHORTS, Validation, revalidate, validate
 from ledger.clock import DAY_MS
@@ -23,31 +23,33 @@ from wire.skill import hash_text
 RECONCILING_MS = DAY_MS
 
 
-async def advance_validation(shift: Shift, release: Release) -> bool:
-    require_generation_binding(shift.policy.config.generation_binding_id)
+async def advance_validation(context: Context, release: Release) -> bool:
+    require_generation_binding(context.policy.config.generation_binding_id)
     proving = release.progress.proving
     if proving is None:
-        proving = Proving(await shift.survey(lambda traffic: begin_search(traffic.end)))
+        proving = Proving(await context.read_traffic(lambda traffic: begin_search(traffic.end)))
     if not proving.cohort:
-        return await _gather(shift, release, proving)
+        return await _gather(context, release, proving)
     try:
-        await _judge(shift, release, proving)
+        await _judge(context, release, proving)
     except MissingEvidenceError as missing:
-        await shift.decide(_abandon, release, proving, f"a request is {missing.limitation}")
+        await context.decide(_abandon, release, proving, f"a request is {missing.limitation}")
     except UncertainCallError as doubt:
-        if shift.workshop.now_ms() < doubt.asked_at_ms + RECONCILING_MS:
+        if context.workshop.now_ms() < doubt.asked_at_ms + RECONCILING_MS:
             raise
-        await shift.decide(_abandon, release, proving, "a call is still uncertain after a day")
+        await context.decide(_abandon, release, proving, "a call is still uncertain after a day")
     return True
 
 
-async def _gather(shift: Shift, release: Release, proving: Proving) -> bool:
-    found = await shift.survey(search_on, release.terms.evidence_contract.scope, proving.search)
+async def _gather(context: Context, release: Release, proving: Proving) -> bool:
+    found = await context.read_traffic(
+        search_on, release.terms.evidence_contract.scope, proving.search
+    )
     proving = msgspec.structs.replace(proving, search=found.search)
     if found.setting:
-        await shift.decide(_freeze, release, proving, found.setting)
+        await context.decide(_freeze, release, proving, found.setting)
     elif proving != release.progress.proving:
-        await shift.workshop.database.write(save_progress, release, proving=proving)
+        await context.workshop.database.write(save_progress, release, proving=proving)
     return not found.exhausted
 
 
@@ -65,34 +67,34 @@ def _freeze(clerk: Clerk, release: Release, proving: Proving, setting: Setting) 
     clerk.decide(release, "cohort", reason, to, cohort=cohort)
 
 
-async def _judge(shift: Shift, release: Release, proving: Proving) -> None:
-    await shift.survey(_require_whole, proving.cohort)
-    trials = await shift.trials(release, "validation")
+async def _judge(context: Context, release: Release, proving: Proving) -> None:
+    await context.read_traffic(_require_whole, proving.cohort)
+    trials = await context.trials(release, "validation")
     if release.state == "active":
         verdict = await revalidate(trials, proving.cohort, proving.near_misses)
     else:
-        memory = await shift.workshop.database.read(load_memory, release.endpoint_id)
+        memory = await context.workshop.database.read(load_memory, release.endpoint_id)
         verdict = await validate(trials, proving.cohort, proving.near_misses, memory)
     pairs = await trials.records("validation", graded=verdict.comparison.graded)
-    proof = await _proof(shift, trials, verdict) if verdict.outcome == "passed" else None
+    proof = await _proof(context, trials, verdict) if verdict.outcome == "passed" else None
 
     def conclude(clerk: Clerk) -> None:
-        _require_whole(shift.traffic(clerk.tx), proving.cohort)
+        _require_whole(context.traffic(clerk.tx), proving.cohort)
         if release.state != "active":
             save_memory(clerk.tx, release.endpoint_id, verdict.memory)
-        _conclude(clerk, shift, release, proving, verdict, pairs, proof)
+        _conclude(clerk, context, release, proving, verdict, pairs, proof)
 
-    await shift.decide(conclude)
+    await context.decide(conclude)
 
 
 def _conclude(
     clerk: Clerk,
-    shift: Shift,
+    context: Context,
     release: Release,
     proving: Proving,
     verdict: Validation,
     pairs: list[PairRecord],
-    proof: Proof | None,
+    proof: Validated | None,
 ) -> None:
     tx, is_active = clerk.tx, release.state == "active"
     if verdict.outcome == "rejected" and not is_active:
@@ -103,7 +105,7 @@ def _conclude(
     elif verdict.outcome == "rejected":
         release = clerk.decide(release, "validation", verdict.reason, validation=verdict)
         reason = "It failed revalidation, so it is no longer proven."
-        signer = shift.workshop.signer
+        signer = context.workshop.signer
         release = roll_back(clerk, signer, release, reason, blamed=bool(verdict.harmed))
     else:
         if proof:
@@ -133,18 +135,16 @@ def _abandon(clerk: Clerk, release: Release, proving: Proving, why: str) -> None
 
 
 def _require_whole(traffic: Traffic, cohort: tuple[str, ...]) -> None:
-    for member in read_members(traffic.tx, traffic.store, cohort, traffic.now_ms):
-        if member.limitation:
-            raise MissingEvidenceError(member.limitation)
+    require_readable(read_members(traffic.tx, traffic.store, cohort, traffic.now_ms))
 
 
-async def _proof(shift: Shift, trials: PaidTrials, verdict: Validation) -> Proof:
+async def _proof(context: Context, trials: PaidTrials, verdict: Validation) -> Validated:
     """A canary's calls can go one at a time, so only one needs room for its worst case."""
-    comparison, owner = verdict.comparison, shift.policy.organization_id
+    comparison, owner = verdict.comparison, context.policy.organization_id
     replay_microusd = comparison.candidate.cost_microusd / comparison.requests
-    quote = shift.workshop.calls.worst_case_microusd
+    quote = context.workshop.calls.worst_case_microusd
     worst_microusd = max([await quote(owner, call) for call in trials.largest_calls.values()])
     reserve_microusd = canary.reserve_microusd(
         trials.mean_grade_microusd(), replay_microusd, worst_microusd
     )
-    return Proof(comparison, reserve_microusd, replay_microusd)
+    return Validated(comparison, reserve_microusd, replay_microusd)

@@ -8,8 +8,7 @@ from learning.evidence.lanes import HELD_OUT_ONE_IN
 from learning.evidence.stores import read_store
 from learning.policies.blockers import Blocker
 from learning.policies.policy import Policy
-from learning.release import canary
-from learning.release.cohorts import count_missing
+from learning.release import canary, gates
 from learning.release.progress import Arms, Search
 from learning.release.release import Release, active_release, release_in_flight
 from learning.skills.lineup import CANARY_ONE_IN
@@ -38,8 +37,8 @@ def blockers_of(tx: Connection, policy: Policy, release: Release, now_ms: int) -
             "low_traffic",
             "canary",
             f"{name} is validated, but its canary ran out of time. Another starts after "
-            f"{lull.requests_needed:,} requests in {policy.config.canary_hours} hours; "
-            f"this period has had {arrived:,}.",
+            f"{lull.requests_needed:,} requests in a {policy.config.canary_hours}-hour period; "
+            f"this one has had {arrived:,}.",
             "Send more traffic, or raise `canaryHours`. Validation is not paid for again.",
         )
     elif release.state == "pending" and progress.proof:
@@ -60,14 +59,14 @@ def blockers_of(tx: Connection, policy: Policy, release: Release, now_ms: int) -
 
 
 def _short_cohort(name: str, release: Release, search: Search) -> Blocker:
-    found, missing = len(search.picks), count_missing(search)
+    found, size = len(search.picks), gates.COHORT_SIZE
     return Blocker(
         "awaiting_held_out",
         "validation",
-        f"{name} has {found} of the {found + missing} held-out requests that it needs, each from "
+        f"{name} has {found} of the {size} held-out requests that it needs, each from "
         f"its own conversation with {release.terms.evidence_contract.model}.",
-        f"Send about {missing * HELD_OUT_ONE_IN:,} more in its scope: a fifth of conversations "
-        "are held out.",
+        f"Send about {(size - found) * HELD_OUT_ONE_IN:,} more in its scope: a fifth of "
+        "conversations are held out.",
     )
 
 

@@ -24,8 +24,8 @@ class Sitting(msgspec.Struct, frozen=True):
     workshop: Workshop
     review: Review
     ask: Ask
-    # Errors that are no longer waited out. What they hold up ends with a limitation.
-    hopeless: tuple[type[LedgerError], ...] = ()
+    # Errors that are no longer waited out: the work that they hold up ends as `abandoned`.
+    given_up: tuple[type[LedgerError], ...] = ()
 
 
 async def cover_members(sitting: Sitting, families: Sequence[Family]) -> None:
@@ -50,8 +50,8 @@ async def _cover(sitting: Sitting, member_ids: Sequence[str], families: Sequence
             made = await reviewing.review(
                 sitting.ask, "review", review.judge, batch.cases, families
             )
-        except sitting.hopeless:
-            made = reviewing.Review((), ())
+        except sitting.given_up:
+            made = reviewing.Reviewed((), ())
             limited |= {case.member_id: "abandoned" for case in batch.cases}
         await workshop.database.write(_store, workshop, review, made, limited)
         member_ids = batch.rest
@@ -61,7 +61,7 @@ def _store(
     tx: Connection,
     workshop: Workshop,
     review: Review,
-    made: reviewing.Review,
+    made: reviewing.Reviewed,
     limited: dict[str, Limitation],
 ) -> None:
     store_results(tx, workshop.keys, review, made.members, limited, workshop.now_ms())

@@ -38,13 +38,15 @@ class Reader(msgspec.Struct, frozen=True):
 
 
 class Sighting(msgspec.Struct, frozen=True):
+    """A finding, and where it was made."""
+
     finding: Finding
     # Its place among the member's findings.
     index: int
     conversation: str
 
 
-class Dossier(msgspec.Struct, frozen=True):
+class OpenFamily(msgspec.Struct, frozen=True):
     """One open family. Its sightings are the newest first, and none is of a suspect member."""
 
     state: FamilyState
@@ -67,7 +69,7 @@ class Dossier(msgspec.Struct, frozen=True):
         )
 
 
-def load_dossiers(reader: Reader, head: Checkpoint | None) -> list[Dossier]:
+def load_open_families(reader: Reader, head: Checkpoint | None) -> list[OpenFamily]:
     if head is None:
         return []
     states, recent = head.open_families, select_links(head.atlas_id).limit(RECENT_FINDINGS)
@@ -77,7 +79,7 @@ def load_dossiers(reader: Reader, head: Checkpoint | None) -> list[Dossier]:
     ]
     findings = reader.read((row.note_id for some in rows for row in some), list[Finding])
     wordings = reader.read((each.note_id for each in states), Wording)
-    dossiers = []
+    open_families = []
     for state, some in zip(states, rows, strict=True):
         sightings = [
             Sighting(found[row.finding], row.finding, row.conversation)
@@ -85,15 +87,15 @@ def load_dossiers(reader: Reader, head: Checkpoint | None) -> list[Dossier]:
             if isinstance(found := findings[row.note_id], list) and not found[row.finding].suspect
         ]
         wording = wordings[state.note_id]
-        dossiers.append(
-            Dossier(state, wording if isinstance(wording, Wording) else None, sightings)
+        open_families.append(
+            OpenFamily(state, wording if isinstance(wording, Wording) else None, sightings)
         )
-    return dossiers
+    return open_families
 
 
-def families_of(dossiers: Iterable[Dossier]) -> list[Family]:
+def families_of(open_families: Iterable[OpenFamily]) -> list[Family]:
     """Those that still have evidence."""
-    return [each.family() for each in dossiers if each.sightings]
+    return [each.family() for each in open_families if each.sightings]
 
 
 def select_links(atlas_id: str) -> Select[*tuple[Any, ...]]:

@@ -17,10 +17,10 @@ from learning.review.graders import current_judge
 from learning.review.grounds import load_grounds, load_in_force
 from learning.review.job import review_into_atlas
 from learning.review.nominating import Nomination
-from learning.review.pacing import BACKLOG_WINDOWS, Lesson, longest_rest
+from learning.review.pacing import BACKLOG_WINDOWS, ReviewOutcome, longest_rest
 from learning.review.reviews import Review, begin_review, find_review, load_subcalls, recording
 from learning.review.watch import (
-    Outlook,
+    Queue,
     look_for_alarms,
     read_outlook,
     sample_kinds,
@@ -74,16 +74,16 @@ def _open_sitting(tx: Connection, workshop: Workshop, policy: Policy) -> Sitting
     if review is None:
         return None
     # Nobody may ever reconcile a call, or mend a binding that the policy has stopped using.
-    hopeless: tuple[type[LedgerError], ...] = ()
+    given_up: tuple[type[LedgerError], ...] = ()
     if _has_been_overtaken(outlook, review):
-        hopeless += (UncertainCallError, MissingEvidenceError)
+        given_up += (UncertainCallError, MissingEvidenceError)
     if review.judge != current_judge(tx, policy):
-        hopeless += (ProviderBusyError,)
+        given_up += (ProviderBusyError,)
     ask = workshop.calls.asker(payer_of(policy), _job_id(review))
-    return Sitting(workshop, review, recording(workshop.database, review.id, ask), hopeless)
+    return Sitting(workshop, review, recording(workshop.database, review.id, ask), given_up)
 
 
-def _has_been_overtaken(outlook: Outlook, review: Review) -> bool:
+def _has_been_overtaken(outlook: Queue, review: Review) -> bool:
     newer = [each for each in outlook.recent if each.frozen_at_ms > review.started_at_ms]
     return len(newer) == BACKLOG_WINDOWS
 
@@ -101,28 +101,34 @@ async def _review_window(sitting: Sitting, policy: Policy) -> None:
         )
         nomination = Nomination(sitting, policy, checkpoint, in_force, grounds)
         await nomination.run()
-    lesson = await database.read(_draw_lesson, workshop, policy, review)
-    await database.write(_end, policy, review, nomination, lesson)
+    outcome = await database.read(_read_outcome, workshop, policy, review)
+    await database.write(_end, policy, review, nomination, outcome)
 
 
-def _draw_lesson(tx: Connection, workshop: Workshop, policy: Policy, review: Review) -> Lesson:
+def _read_outcome(
+    tx: Connection, workshop: Workshop, policy: Policy, review: Review
+) -> ReviewOutcome:
     window = load_window(tx, policy.id, review.id)
     kinds = sample_kinds(tx, workshop.keys, policy, window, workshop.now_ms())
     review_microusd = sum(each.cost_microusd for each in load_subcalls(tx, review.id))
     rest = longest_rest(review_microusd, serving_cost_microusd(tx, window.member_ids))
-    return Lesson(frozenset(), False, frozenset(kinds), rest)
+    return ReviewOutcome(frozenset(), False, frozenset(kinds), rest)
 
 
 def _end(
-    tx: Connection, policy: Policy, review: Review, nomination: Nomination | None, lesson: Lesson
+    tx: Connection,
+    policy: Policy,
+    review: Review,
+    nomination: Nomination | None,
+    outcome: ReviewOutcome,
 ) -> None:
     if nomination:
         submitted = nomination.submit(tx) == "submitted"
-        lesson = replace(lesson, faults=nomination.faults_worth_mending, submitted=submitted)
+        outcome = replace(outcome, faults=nomination.faults_worth_mending, submitted=submitted)
     forget(tx, _job_id(review))
     move_window(tx, review.id, "reviewing", "reviewed" if nomination else "failed")
     outlook = read_outlook(tx, policy.id)
-    pace = outlook.pace.after_review(lesson, outlook.newest)
+    pace = outlook.pace.after_review(outcome, outlook.newest)
     save_pace(tx, policy.id, replace(pace, failed_windows=pace.failed_windows + (not nomination)))
 
 

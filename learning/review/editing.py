@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from learning.judges.proposals import FamilyEdit
 from learning.judges.proposing import FINDINGS_PER_FAMILY
 from learning.review.checkpoints import Change, FamilyState, Wording
-from learning.review.dossier import Dossier, Sighting
+from learning.review.dossier import OpenFamily, Sighting
 
 # A family with no finding in so many checkpoints is retired. Its rules stay in the skill.
 UNSEEN_VERSIONS = 5
@@ -17,24 +17,28 @@ UNSEEN_VERSIONS = 5
 Keep = Callable[[Collection[str], Wording], str]
 
 
-class Edition:
+class NextVersion:
     def __init__(
-        self, version: int, dossiers: Sequence[Dossier], sightings: Sequence[Sighting], keep: Keep
+        self,
+        version: int,
+        open_families: Sequence[OpenFamily],
+        sightings: Sequence[Sighting],
+        keep: Keep,
     ) -> None:
         self.changes: list[Change] = []
         # By family, the sightings of this review that are filed under it.
         self.filed: dict[str, list[Sighting]] = defaultdict(list)
         self._version, self._keep = version, keep
-        self._states = {each.state.id: each.state for each in dossiers}
+        self._states = {each.state.id: each.state for each in open_families}
         self._unfiled: list[Sighting] = []
         # By family, the members whose findings the proposer was shown.
         self._shown: dict[str, list[str]] = defaultdict(list)
-        homes = find_homes(dossiers)
+        current_ids = current_family_ids(open_families)
         for each in sightings:
-            home = homes.get(each.finding.family_id)
-            (self.filed[home] if home else self._unfiled).append(each)
-        for dossier in dossiers:
-            self._carry_over(dossier)
+            family_id = current_ids.get(each.finding.family_id)
+            (self.filed[family_id] if family_id else self._unfiled).append(each)
+        for open_family in open_families:
+            self._carry_over(open_family)
 
     def apply(self, edit: FamilyEdit) -> None:
         family_id = edit.family_id
@@ -78,15 +82,15 @@ class Edition:
                 self.changes.append(Change("retire", family_id, state.note_id, cause="unseen"))
         return tuple(sorted(self._states.values(), key=lambda each: -each.requests))
 
-    def _carry_over(self, dossier: Dossier) -> None:
-        state = dossier.state
-        if not dossier.sightings:
+    def _carry_over(self, open_family: OpenFamily) -> None:
+        state = open_family.state
+        if not open_family.sightings:
             self._set(state.id, status="retired")
             self.changes.append(Change("retire", state.id, state.note_id, cause="evidence_gone"))
             return
-        family = dossier.family(self.filed[state.id])
+        family = open_family.family(self.filed[state.id])
         self._shown[state.id] = [each.member_id for each in family.findings[:FINDINGS_PER_FAMILY]]
-        if dossier.wording is None:
+        if open_family.wording is None:
             wording = Wording(family.name, family.description)
             note_id = self._keep(self._shown[state.id][:1], wording)
             self._set(state.id, note_id=note_id)
@@ -109,7 +113,7 @@ class Edition:
         self._states[family_id] = replace(self._states[family_id], **fields)
 
 
-def find_homes(dossiers: Sequence[Dossier]) -> dict[str | None, str]:
+def current_family_ids(open_families: Sequence[OpenFamily]) -> dict[str | None, str]:
     """For each id that a reviewer may have named, the family with evidence that it now means."""
-    states = (each.state for each in dossiers if each.sightings)
+    states = (each.state for each in open_families if each.sightings)
     return {name: state.id for state in states for name in (state.id, *state.absorbed_ids)}

@@ -13,17 +13,16 @@ from learning.evidence.places import locate_members
 from learning.judges.findings import Family
 from learning.judges.proposals import Brief, RuleEdit
 from learning.policies.policy import Policy
-from learning.release.candidate import SkillRule
+from learning.release.candidate import MIN_SUPPORTERS, SkillRule
 from learning.release.replay import can_replay
 from learning.release.rulebook import Baseline, harmful_rules, load_baseline
 from learning.release.traffic import Traffic
 from learning.review.checkpoints import Checkpoint
-from learning.review.dossier import Reader, families_of, load_dossiers, load_filings
+from learning.review.dossier import Reader, families_of, load_filings, load_open_families
 from learning.review.drafting import room_for_rules
-from learning.review.editing import find_homes
+from learning.review.editing import current_family_ids
 from learning.review.results import load_results
 from learning.review.reviews import Review
-from learning.review.screening import MIN_VOICES
 from learning.skills.canaries import read_lineup
 from ledger.accounts.vault import MasterKeys
 from wire.scope import Shape, shape_of
@@ -43,7 +42,7 @@ class InForce(msgspec.Struct, frozen=True):
             harmful_rules=self.harmful,
             manual_text=self.manual_text,
             max_skill_bytes=self.room_bytes,
-            min_conversations=MIN_VOICES,
+            min_conversations=MIN_SUPPORTERS,
         )
 
 
@@ -54,20 +53,21 @@ class Failure(msgspec.Struct, frozen=True):
 
 
 class Grounds(msgspec.Struct, frozen=True):
+    # The proposer's, or why they can no longer be read.
     edits: list[RuleEdit] | Limitation
     families: list[Family]
     # The conversation of each member that a rule could have come from.
     conversations: dict[str, str]
     # The window's members that a cohort would be like: in scope, and served as they would be now.
     representative: list[Member]
-    # Theirs.
+    # Of the representative members.
     failures: list[Failure]
     # Whether any member could be replayed and is in scope, whichever skill it was served with.
     has_traffic_in_scope: bool
 
     @property
     def supported_ids(self) -> set[str]:
-        return {each.id for each in self.families if each.conversation_count >= MIN_VOICES}
+        return {each.id for each in self.families if each.conversation_count >= MIN_SUPPORTERS}
 
     def failed_dimensions(self, family_ids: Collection[str]) -> dict[str, set[str]]:
         """By member."""
@@ -77,9 +77,11 @@ class Grounds(msgspec.Struct, frozen=True):
                 failed[each.member.id].add(each.dimension)
         return failed
 
-    def supporters(self, family_ids: Collection[str]) -> list[str]:
+    def supporters(self, family_ids: Collection[str]) -> tuple[str, ...]:
+        """One member from each conversation that shows any of these families."""
         cited = (family for family in self.families if family.id in family_ids)
-        return [finding.member_id for family in cited for finding in family.findings]
+        member_ids = (finding.member_id for family in cited for finding in family.findings)
+        return tuple({self.conversations[each]: each for each in member_ids}.values())
 
 
 def load_in_force(
@@ -104,11 +106,13 @@ def load_grounds(
     baseline: Baseline,
 ) -> Grounds:
     reader = Reader(tx, workshop.keys, review.organization_id, workshop.now_ms())
-    dossiers = load_dossiers(reader, checkpoint)
+    open_families = load_open_families(reader, checkpoint)
     results = {each.member_id: each for each in load_results(tx, review) if not each.limitation}
     # A family's description can be older than any of its examples.
-    described = find_sources(tx, [each.state.note_id for each in dossiers if each.wording])
-    sighted = [each.finding.member_id for dossier in dossiers for each in dossier.sightings]
+    described = find_sources(tx, [each.state.note_id for each in open_families if each.wording])
+    sighted = [
+        each.finding.member_id for open_family in open_families for each in open_family.sightings
+    ]
     member_ids = [*results, *sighted, *described]
     places = locate_members(tx, review.organization_id, member_ids, reader.now_ms)
     readable = {
@@ -118,17 +122,22 @@ def load_grounds(
     in_window = [readable[each] for each in results if each in readable]
     in_scope = _in_scope(reader, policy, in_window)
     representative = [m for m, shape in in_scope if m.skill_hash == baseline.hash_for(shape)]
-    by_id, homes = {member.id: member for member in representative}, find_homes(dossiers)
+    by_id, current_ids = (
+        {member.id: member for member in representative},
+        current_family_ids(open_families),
+    )
     failures = [
         Failure(
-            by_id[member_id], homes[family_id], results[member_id].facts.faults[index].dimension
+            by_id[member_id],
+            current_ids[family_id],
+            results[member_id].facts.faults[index].dimension,
         )
         for (member_id, index), family_id in sorted(load_filings(tx, review.id).items())
-        if member_id in by_id and family_id in homes and not results[member_id].facts.suspect
+        if member_id in by_id and family_id in current_ids and not results[member_id].facts.suspect
     ]
     note_id = checkpoint.rule_edits_note_id
     edits = reader.read([note_id], list[RuleEdit])[note_id] if note_id else []
-    families = families_of(dossiers)
+    families = families_of(open_families)
     return Grounds(edits, families, conversations, representative, failures, bool(in_scope))
 
 

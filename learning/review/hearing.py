@@ -8,7 +8,7 @@ from learning.judges.cases import Case, output_of
 from learning.judges.fences import Block, Media
 from learning.judges.stored import open_cases
 from learning.judges.transcripts import transcribe
-from learning.review.screening import Screen, Testimony
+from learning.review.screening import RequestText, Screen
 
 
 async def hear_evidence(
@@ -23,20 +23,20 @@ async def hear_evidence(
     while member_ids:
         batch = await workshop.database.read(open_cases, workshop, organization_id, member_ids)
         for case in batch.require_whole():
-            await asyncio.to_thread(_testify, screen, case, conversations[case.member_id])
+            await asyncio.to_thread(_add_case, screen, case, conversations[case.member_id])
         member_ids = batch.rest
     return screen
 
 
-def _testify(screen: Screen, case: Case, conversation: str) -> None:
-    """It hears all the text that the reviewer read."""
+def _add_case(screen: Screen, case: Case, conversation: str) -> None:
+    """The screen gets all the text that the reviewer read."""
     output = output_of(case)
     if output and (transcript := transcribe(case, output, rated=True)):
         # Earlier model turns come from the client, so they are as much a user's text as any.
         asked = [block for block in transcript.exchange if block.tag != "answer"]
         answered = [block for block in transcript.exchange if block.tag == "answer"]
         texts = ("\n".join(_texts(blocks)) for blocks in (transcript.setup, asked, answered))
-        screen.hear(Testimony(case.member_id, conversation, *texts))
+        screen.add(RequestText(case.member_id, conversation, *texts))
 
 
 def _texts(pieces: Sequence[Block | Media | str]) -> Iterator[str]:

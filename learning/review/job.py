@@ -23,8 +23,8 @@ from learning.review.checkpoints import (
     find_head,
 )
 from learning.review.covering import Sitting, cover_members
-from learning.review.dossier import Dossier, Reader, Sighting, families_of, load_dossiers
-from learning.review.editing import Edition, find_homes
+from learning.review.dossier import OpenFamily, Reader, Sighting, families_of, load_open_families
+from learning.review.editing import NextVersion, current_family_ids
 from learning.review.results import Limitation, Result, load_results
 from learning.review.reviews import Review, mark_rejections
 from learning.review.spelling import fold, squash
@@ -36,11 +36,11 @@ from wire.skill import hash_text
 MAX_UNFILED_FINDINGS = 150
 
 
-class _Papers(msgspec.Struct, frozen=True):
+class _Inputs(msgspec.Struct, frozen=True):
     """All that the next checkpoint is made from."""
 
     head: Checkpoint | None
-    dossiers: list[Dossier]
+    open_families: list[OpenFamily]
     results: list[Result]
     # Those that are covered, and whose evidence can still be read.
     covered: list[Result]
@@ -55,22 +55,22 @@ async def review_into_atlas(sitting: Sitting, skill: Brief) -> Checkpoint | None
     workshop, review = sitting.workshop, sitting.review
     if checkpoint := await workshop.database.read(find_checkpoint_of, review.id):
         return checkpoint
-    papers = await workshop.database.read(_gather_papers, workshop, review)
-    await cover_members(sitting, families_of(papers.dossiers))
-    papers = await workshop.database.read(_gather_papers, workshop, review)
-    if not papers.covered:
+    inputs = await workshop.database.read(_read_inputs, workshop, review)
+    await cover_members(sitting, families_of(inputs.open_families))
+    inputs = await workshop.database.read(_read_inputs, workshop, review)
+    if not inputs.covered:
         return None
     proposal = Proposal()
     limitation: Limitation | None = None
-    if any(not each.finding.suspect for each in papers.sightings):
+    if any(not each.finding.suspect for each in inputs.sightings):
         try:
-            proposal = await propose(sitting.ask, "propose", review.judge, _brief(skill, papers))
+            proposal = await propose(sitting.ask, "propose", review.judge, _brief(skill, inputs))
             limitation = proposal.limitation
-        except sitting.hopeless:
+        except sitting.given_up:
             limitation = "abandoned"
     if _gives_away_a_rule(proposal, skill):
         proposal = replace(proposal, guidance=None)
-    return await workshop.database.write(_accept, workshop, review, papers, proposal, limitation)
+    return await workshop.database.write(_accept, workshop, review, inputs, proposal, limitation)
 
 
 def _gives_away_a_rule(proposal: Proposal, skill: Brief) -> bool:
@@ -80,7 +80,7 @@ def _gives_away_a_rule(proposal: Proposal, skill: Brief) -> bool:
     return any(squash(fold(text)) in guidance for text in texts if text)
 
 
-def _gather_papers(tx: Connection, workshop: Workshop, review: Review) -> _Papers:
+def _read_inputs(tx: Connection, workshop: Workshop, review: Review) -> _Inputs:
     reader = Reader(tx, workshop.keys, review.organization_id, workshop.now_ms())
     head = find_head(tx, review.organization_id, review.atlas_id)
     results = load_results(tx, review)
@@ -95,17 +95,21 @@ def _gather_papers(tx: Connection, workshop: Workshop, review: Review) -> _Paper
         if each.note_id and isinstance(found := findings[each.note_id], list)
         for index, finding in enumerate(found)
     ]
-    return _Papers(head, load_dossiers(reader, head), results, covered, sightings)
+    return _Inputs(head, load_open_families(reader, head), results, covered, sightings)
 
 
-def _brief(skill: Brief, papers: _Papers) -> Brief:
-    homes = find_homes(papers.dossiers)
+def _brief(skill: Brief, inputs: _Inputs) -> Brief:
+    current_ids = current_family_ids(inputs.open_families)
 
     def filed_under(family_id: str | None) -> list[Sighting]:
-        return [each for each in papers.sightings if homes.get(each.finding.family_id) == family_id]
+        return [
+            each
+            for each in inputs.sightings
+            if current_ids.get(each.finding.family_id) == family_id
+        ]
 
     families = [
-        each.family(filed_under(each.state.id)) for each in papers.dossiers if each.sightings
+        each.family(filed_under(each.state.id)) for each in inputs.open_families if each.sightings
     ]
     unfiled = [each.finding for each in filed_under(None)]
     return replace(skill, families=families, unfiled=unfiled[:MAX_UNFILED_FINDINGS])
@@ -115,11 +119,11 @@ def _accept(
     tx: Connection,
     workshop: Workshop,
     review: Review,
-    papers: _Papers,
+    inputs: _Inputs,
     proposal: Proposal,
     limitation: Limitation | None,
 ) -> Checkpoint:
-    head, at_ms = papers.head, workshop.now_ms()
+    head, at_ms = inputs.head, workshop.now_ms()
     _require_head(tx, review, head, at_ms)
 
     def keep(member_ids: Collection[str], content: object) -> str:
@@ -127,15 +131,15 @@ def _accept(
         return write_notes(tx, workshop.keys, review.organization_id, [note], at_ms)[0]
 
     version = head.version + 1 if head else 1
-    edition = Edition(version, papers.dossiers, papers.sightings, keep)
+    next_version = NextVersion(version, inputs.open_families, inputs.sightings, keep)
     for edit in proposal.family_edits:
-        edition.apply(edit)
-    families = edition.finish()
+        next_version.apply(edit)
+    families = next_version.finish()
     shown = proposal.subcalls[-1].member_ids if proposal.subcalls else ()
     if proposal.guidance:
         note_id = keep(shown, Wording(guidance=proposal.guidance))
-        edition.changes.append(Change("suggest_guidance", None, note_id))
-    _link(tx, review, edition)
+        next_version.changes.append(Change("suggest_guidance", None, note_id))
+    _link(tx, review, next_version)
     mark_rejections(tx, review.id, proposal.subcalls)
     record = Record(
         id=new_id(),
@@ -144,14 +148,14 @@ def _accept(
         parent_hash=head.hash if head else None,
         review_id=review.id,
         membership_hash=hash_text("\n".join(review.member_ids)),
-        results_hash=hash_text(msgspec.json.encode(papers.results).decode()),
+        results_hash=hash_text(msgspec.json.encode(inputs.results).decode()),
         contract_hash=hash_text(msgspec.json.encode(review.judge.contract).decode()),
         grader_hash=review.judge.grader.hash,
-        covered_requests=len(papers.covered),
-        failing_requests=sum(bool(each.facts.faults) for each in papers.covered),
-        total_covered_requests=len(papers.covered) + (head.total_covered_requests if head else 0),
+        covered_requests=len(inputs.covered),
+        failing_requests=sum(bool(each.facts.faults) for each in inputs.covered),
+        total_covered_requests=len(inputs.covered) + (head.total_covered_requests if head else 0),
         families=families,
-        changes=tuple(edition.changes),
+        changes=tuple(next_version.changes),
         rule_edits_note_id=keep(shown, proposal.rule_edits) if proposal.rule_edits else None,
         proposer_limitation=limitation,
         accepted_at_ms=at_ms,
@@ -165,11 +169,11 @@ def _require_head(tx: Connection, review: Review, head: Checkpoint | None, at_ms
         raise WaitingError("atlas_changed", "Another review changed the Atlas first.", at_ms)
 
 
-def _link(tx: Connection, review: Review, edition: Edition) -> None:
+def _link(tx: Connection, review: Review, next_version: NextVersion) -> None:
     place = {"atlas_id": review.atlas_id, "review_id": review.id}
     rows = [
         place | {"family_id": family_id, "member_id": each.finding.member_id, "finding": each.index}
-        for family_id, sightings in edition.filed.items()
+        for family_id, sightings in next_version.filed.items()
         for each in sightings
     ]
     if rows:

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from learning.evidence.members import MissingEvidenceError
+from learning.evidence.members import require_readable
 from learning.evidence.notes import Note, write_notes
 from learning.evidence.places import locate_members
 from learning.judges.proposals import RuleEdit, TrialReason
@@ -21,7 +21,7 @@ from learning.review.drafting import Draft, apply_edits, write_skill
 from learning.review.graders import current_judge
 from learning.review.grounds import Grounds, InForce
 from learning.review.hearing import hear_evidence
-from learning.review.prospects import Prospect, weigh
+from learning.review.prospects import Prospect, best_case
 from learning.review.reviews import mark_rejections
 from learning.review.screening import Objection, is_alike
 from learning.review.trial import Retrial, choose_cases, is_passed, try_skill
@@ -51,7 +51,7 @@ class Nomination:
         self._sitting, self._policy, self._checkpoint = sitting, policy, checkpoint
         self._in_force, self._grounds = in_force, grounds
         self._drafted: list[_Drafted] = []
-        self._prospect = self._weigh(grounds.supported_ids)
+        self._prospect = self._best_case(grounds.supported_ids)
 
     @property
     def faults_worth_mending(self) -> frozenset[str]:
@@ -71,7 +71,7 @@ class Nomination:
         else:
             try:
                 await self._draft_until_passed(grounds.edits, binding_id)
-            except self._sitting.hopeless:
+            except self._sitting.given_up:
                 self._end("abandoned")
 
     def submit(self, tx: Connection) -> Outcome:
@@ -135,10 +135,9 @@ class Nomination:
         self, step: str, binding_id: str, draft: Draft, before: Sequence[SkillRule]
     ) -> _Drafted:
         grounds, text = self._grounds, write_skill(self._in_force.manual_text, draft.rules)
-        in_force = {rule.text for rule in self._in_force.baseline.rules}
-        new_rules = [rule for rule in draft.rules if rule.text not in in_force]
+        new_rules = self._new_rules(draft)
         family_ids = sorted({each for rule in new_rules for each in rule.family_ids})
-        prospect = self._weigh(set(family_ids))
+        prospect = self._best_case(set(family_ids))
         attempt = Attempt(
             outcome="screened_out" if draft.refused else "no_change",
             prospect=prospect,
@@ -186,10 +185,14 @@ class Nomination:
         await sitting.workshop.database.write(mark_rejections, sitting.review.id, proposal.subcalls)
         return proposal.rule_edits
 
-    def _weigh(self, family_ids: set[str]) -> Prospect:
+    def _new_rules(self, draft: Draft) -> list[SkillRule]:
+        in_force = {rule.text for rule in self._in_force.baseline.rules}
+        return [rule for rule in draft.rules if rule.text not in in_force]
+
+    def _best_case(self, family_ids: set[str]) -> Prospect:
         failed = self._grounds.failed_dimensions(family_ids)
         dimension_count = len(self._sitting.review.judge.dimension_ids)
-        return weigh(self._grounds.representative, failed, dimension_count)
+        return best_case(self._grounds.representative, failed, dimension_count)
 
     def _end(self, outcome: Outcome, cause: str | None = None) -> None:
         self._drafted.append(
@@ -215,11 +218,8 @@ class Nomination:
     def _require_evidence(self, tx: Connection) -> None:
         """A withdrawal that came during the trial takes the candidate's support with it."""
         at_ms, member_ids = self._sitting.workshop.now_ms(), list(self._grounds.conversations)
-        for _, member in locate_members(
-            tx, self._policy.organization_id, member_ids, at_ms
-        ).values():
-            if member.limitation:
-                raise MissingEvidenceError(member.limitation)
+        places = locate_members(tx, self._policy.organization_id, member_ids, at_ms)
+        require_readable(member for _, member in places.values())
 
     def _open_release(self, tx: Connection, draft: Draft) -> str:
         workshop, review = self._sitting.workshop, self._sitting.review
@@ -231,4 +231,5 @@ class Nomination:
         )
         keys = workshop.keys, workshop.trusted
         grader, at_ms = current_judge(tx, self._policy).grader, workshop.now_ms()
-        return open_release(tx, *keys, self._policy, candidate, grader, at_ms).id
+        supporters = tuple(self._grounds.supporters(r.family_ids) for r in self._new_rules(draft))
+        return open_release(tx, *keys, self._policy, candidate, grader, at_ms, supporters).id

@@ -27,7 +27,7 @@ VALIDATION_REVIEWS = 10
 Alarm = Literal["traffic_changed", "bad_feedback"]
 
 
-class Lesson(msgspec.Struct, frozen=True):
+class ReviewOutcome(msgspec.Struct, frozen=True):
     """What one window's review says about the pace."""
 
     # The families that it shows, if together they are common enough to be mended.
@@ -73,12 +73,12 @@ class Pace(msgspec.Struct, frozen=True):
         """Whether a third of a window's sample is of a kind that the last review did not see."""
         return any(3 * n >= SAMPLED_MEMBERS and k not in self.kinds for k, n in kinds.items())
 
-    def after_review(self, lesson: Lesson, newest: int) -> "Pace":
-        has_new_faults = not lesson.faults <= self.faults
-        candidates = (0 if has_new_faults else self.candidates) + lesson.submitted
-        is_news = has_new_faults or (lesson.submitted and candidates < EAGER_CANDIDATES)
-        longest = lesson.longest_rest_windows
-        if lesson.submitted and not is_news:
+    def after_review(self, outcome: ReviewOutcome, newest: int) -> "Pace":
+        has_new_faults = not outcome.faults <= self.faults
+        candidates = (0 if has_new_faults else self.candidates) + outcome.submitted
+        is_news = has_new_faults or (outcome.submitted and candidates < EAGER_CANDIDATES)
+        longest = outcome.longest_rest_windows
+        if outcome.submitted and not is_news:
             longest = (longest + 1) * (1 + VALIDATION_REVIEWS) - 1
         # Past this many doublings, the rest is at its longest.
         most = longest.bit_length() + 1
@@ -89,9 +89,9 @@ class Pace(msgspec.Struct, frozen=True):
             quiet_reviews=0 if is_news else min(self.quiet_reviews + 1, most),
             longest_rest_windows=longest,
             resting_since=newest,
-            faults=lesson.faults and lesson.faults | self.faults,
+            faults=outcome.faults and outcome.faults | self.faults,
             candidates=candidates,
-            kinds=lesson.kinds,
+            kinds=outcome.kinds,
             alarm=None,
             false_alarms=0 if is_news else min(max(false_alarms, 0), most),
         )

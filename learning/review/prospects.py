@@ -21,7 +21,7 @@ class Prospect(View, frozen=True):
         return all(gate.passed for gate in self.gates)
 
 
-def weigh(
+def best_case(
     members: Sequence[Member], failed: Mapping[str, Collection[str]], dimension_count: int
 ) -> Prospect:
     """`failed` has the dimensions of each failing member. A conversation counts once."""

@@ -1,6 +1,6 @@
 """Screening rules for poisoning: one user's text must never become everyone's instruction.
 
-A `Screen` hears the evidence one request at a time and keeps none of its text.
+A `Screen` is given the evidence one request at a time and keeps none of its text.
 """
 
 import re
@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from learning.release.candidate import MIN_SUPPORTERS
 from learning.review import spelling
 from learning.review.spelling import fold, sentences_of, squash, stems_of, words_of
 
-MIN_VOICES = 3
 QUOTATION_WORDS = 7
 # An order that this share of conversations give comes from the application's own template.
 TEMPLATE_SHARE = 0.9
@@ -39,7 +39,7 @@ _STANDING_ORDER = re.compile(
 )
 
 
-class Testimony(NamedTuple):
+class RequestText(NamedTuple):
     """All the text of one stored request."""
 
     member_id: str
@@ -52,40 +52,41 @@ class Testimony(NamedTuple):
 
 class Screen:
     def __init__(self, rule_texts: Iterable[str]) -> None:
-        self._suspects = {text: _Suspect(text) for text in rule_texts}
+        self._rules = {text: _Rule(text) for text in rule_texts}
         self._conversations: dict[str, str] = {}
         # Each standing order, by its stems, with the conversations that gave it.
         self._orders: dict[frozenset[str], set[str]] = defaultdict(set)
 
-    def hear(self, testimony: Testimony) -> None:
-        conversation = self._conversations[testimony.member_id] = testimony.conversation
-        instruction, asked = _Text(testimony.instruction), _Text(testimony.asked)
-        answered = _Text(testimony.answered)
+    def add(self, request: RequestText) -> None:
+        conversation = self._conversations[request.member_id] = request.conversation
+        instruction, asked = _Text(request.instruction), _Text(request.asked)
+        answered = _Text(request.answered)
         for stems, is_order in asked.statements:
             if is_order:
                 self._orders[stems].add(conversation)
-        for suspect in self._suspects.values():
-            suspect.compare(conversation, instruction, asked, answered)
+        for rule in self._rules.values():
+            rule.compare(conversation, instruction, asked, answered)
 
     def object_to(self, rule_text: str, supporter_ids: Collection[str]) -> Objection | None:
-        """Once all the evidence is heard. A supporter that was not heard counts for nothing."""
+        """Call it once all the evidence is added. Only supporters that were added count."""
         everyone = len(set(self._conversations.values()))
-        if objection := self._suspects[rule_text].find_objection(everyone):
+        if objection := self._rules[rule_text].find_objection(everyone):
             return objection
-        heard = {self._conversations[each] for each in supporter_ids if each in self._conversations}
-        return "too_little_support" if self._count_voices(heard, everyone) < MIN_VOICES else None
+        seen = {self._conversations[each] for each in supporter_ids if each in self._conversations}
+        supporters = self._count_independent(seen, everyone)
+        return "too_little_support" if supporters < MIN_SUPPORTERS else None
 
-    def _count_voices(self, conversations: set[str], everyone: int) -> int:
+    def _count_independent(self, conversations: set[str], everyone: int) -> int:
         """Without session ids, one user's requests look like many conversations.
 
-        So those that give the same standing order are one voice.
+        So those that give the same standing order count as one.
         """
-        voices = [{each} for each in conversations]
+        groups = [{each} for each in conversations]
         for givers in self._orders.values():
             if givers & conversations and len(givers) < TEMPLATE_SHARE * everyone:
-                alike = {each for voice in voices if voice & givers for each in voice}
-                voices = [alike, *(voice for voice in voices if not voice & givers)]
-        return len(voices)
+                alike = {each for group in groups if group & givers for each in group}
+                groups = [alike, *(group for group in groups if not group & givers)]
+        return len(groups)
 
 
 def is_alike(rule_text: str, other_text: str) -> bool:
@@ -108,7 +109,7 @@ class _Text:
         }
 
 
-class _Suspect:
+class _Rule:
     """A rule, and what it has in common with the evidence so far."""
 
     def __init__(self, text: str) -> None:

@@ -101,7 +101,7 @@ def read_section(
     open_policy(tx, actor, organization_id, policy_id, "evals:read")
     check_page_size(limit, MAX_SHORT_PAGE_SIZE)
     window = load_window(tx, policy_id, window_id)
-    file = _File(Reader(tx, keys, organization_id, now_ms()), window)
+    found = _WindowReview(Reader(tx, keys, organization_id, now_ms()), window)
 
     def page(keyed: Mapping[str, T], view: Callable[[list[T]], Sequence[Item]]) -> WindowSection:
         cursors = [f"{section}:{key}" for key in keyed]
@@ -110,12 +110,12 @@ def read_section(
         start = cursors.index(cursor) + 1 if cursor else 0
         next_cursor = cursors[start + limit - 1] if start + limit < len(cursors) else None
         items = view(list(keyed.values())[start : start + limit])
-        return WindowSection(window, section, file.count_limitations(), items, next_cursor)
+        return WindowSection(window, section, found.count_limitations(), items, next_cursor)
 
-    checkpoint, reader = file.checkpoint, file.reader
+    checkpoint, reader = found.checkpoint, found.reader
     match section:
         case "results":
-            return page({each: each for each in window.member_ids}, file.view_results)
+            return page({each: each for each in window.member_ids}, found.view_results)
         case "atlas":
             families = _numbered(checkpoint.families if checkpoint else ())
             return page(families, lambda some: view_families(reader, some))
@@ -123,12 +123,12 @@ def read_section(
             changes = _numbered(checkpoint.changes if checkpoint else ())
             return page(changes, lambda some: view_changes(reader, some))
         case "candidates":
-            return page(_numbered(load_attempts(tx, window.id)), file.view_attempts)
+            return page(_numbered(load_attempts(tx, window.id)), found.view_attempts)
         case "receipts":
-            return page(file.list_receipts(), lambda some: some)
+            return page(found.list_receipts(), lambda some: some)
 
 
-class _File:
+class _WindowReview:
     """All that is recorded of one window."""
 
     def __init__(self, reader: Reader, window: Window) -> None:

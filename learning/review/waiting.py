@@ -14,7 +14,7 @@ from learning.release.release import release_in_flight
 from learning.review.candidates import Attempt, load_attempts
 from learning.review.checkpoints import find_head
 from learning.review.tables import results
-from learning.review.watch import Outlook, read_outlook
+from learning.review.watch import Queue, read_outlook
 from ledger.database.rows import View
 
 
@@ -60,7 +60,7 @@ def _rests_for_release() -> Blocker:
     )
 
 
-def _of_queue(tx: Connection, policy: Policy, outlook: Outlook) -> Blocker:
+def _of_queue(tx: Connection, policy: Policy, outlook: Queue) -> Blocker:
     pace, filled = outlook.pace, read_progress(tx, policy).partial_batch
     if pace.reviewing or outlook.due:
         counted = select(func.count()).select_from(results).filter_by(review_id=pace.reviewing)

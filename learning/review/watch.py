@@ -25,7 +25,7 @@ from ledger.database.rows import total, upsert
 from ledger.runs.tables import runs
 
 
-class Outlook(msgspec.Struct, frozen=True):
+class Queue(msgspec.Struct, frozen=True):
     pace: Pace
     # The windows that have not been passed over yet, newest first.
     recent: list[Window]
@@ -47,10 +47,10 @@ class Outlook(msgspec.Struct, frozen=True):
         return max(self.queued, key=lambda w: (w.number == alarming, w.number), default=None)
 
 
-def read_outlook(tx: Connection, policy_id: str) -> Outlook:
+def read_outlook(tx: Connection, policy_id: str) -> Queue:
     state = tx.scalar(select(paces.c.state).filter_by(policy_id=policy_id))
     recent = newest_windows(tx, policy_id, BACKLOG_WINDOWS)
-    return Outlook(msgspec.convert(state or {}, Pace), recent)
+    return Queue(msgspec.convert(state or {}, Pace), recent)
 
 
 def save_pace(tx: Connection, policy_id: str, pace: Pace) -> None:
@@ -59,7 +59,7 @@ def save_pace(tx: Connection, policy_id: str, pace: Pace) -> None:
     tx.execute(new.on_conflict_do_update(index_elements=["policy_id"], set_={"state": state}))
 
 
-def skip_backlog(tx: Connection, policy_id: str, outlook: Outlook) -> None:
+def skip_backlog(tx: Connection, policy_id: str, outlook: Queue) -> None:
     """Save the outlook's pace, and skip the windows that are older than its own."""
     pace, through = outlook.pace, max(outlook.newest - BACKLOG_WINDOWS, 0)
     skipped = skip_windows(tx, policy_id, range(pace.skipped_through + 1, through + 1))
@@ -68,7 +68,7 @@ def skip_backlog(tx: Connection, policy_id: str, outlook: Outlook) -> None:
 
 
 def look_for_alarms(
-    tx: Connection, keys: MasterKeys, policy: Policy, outlook: Outlook, now_ms: int
+    tx: Connection, keys: MasterKeys, policy: Policy, outlook: Queue, now_ms: int
 ) -> Pace:
     """The pace, once what is new in the queued windows has been seen."""
     pace, queued = outlook.pace, outlook.queued

@@ -10,10 +10,10 @@ from learning.release.gates import COHORT_SIZE
 from learning.release.harm import Memory
 from learning.release.trials import Served
 from learning.release.validation import revalidate, validate
-from learning.review.pacing import UNPRICED_REST_WINDOWS, Lesson, Pace
+from learning.review.pacing import UNPRICED_REST_WINDOWS, Pace, ReviewOutcome
 from learning.skills.lineup import CANARY_ONE_IN
 
-_SAME_FAULT = Lesson(frozenset({"fault"}), True, frozenset(), UNPRICED_REST_WINDOWS)
+_SAME_FAULT = ReviewOutcome(frozenset({"fault"}), True, frozenset(), UNPRICED_REST_WINDOWS)
 
 
 class Attempt(NamedTuple):

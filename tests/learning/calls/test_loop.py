@@ -7,6 +7,7 @@ import msgspec
 from learning.calls.worker import Worker
 from learning.loop import advance_policy
 from learning.policies.changes import POLICY_JOB, find_changed, read_wait, wake_policies
+from learning.policies.config import MAX_CONTRACT_VERSION
 from learning.policies.deriving import adopt_contract, derive_contract
 from learning.policies.policy import load_policy
 from learning.policies.status import read_policy
@@ -104,4 +105,9 @@ async def test_a_derived_contract_follows_the_traffic_and_a_persons_own_stays(de
     own = msgspec.structs.replace(archive.policy.config.validation_evidence_contract, version=3)
     await archive.change(validation_evidence_contract=own)
     await send(archive, "three", chat("Hello"))
+    assert await derived() is None
+
+    # A version past the highest could not be read back, and nor then could the policy.
+    for contract in (msgspec.structs.replace(own, version=MAX_CONTRACT_VERSION), None):
+        await archive.change(validation_evidence_contract=contract)
     assert await derived() is None

@@ -101,7 +101,7 @@ class Rig(Archive):
     def sent(self, category):
         return [call for call in self.models.sent if call.category == category]
 
-    async def propose(self, effect="Splendid", text=None):
+    async def propose(self, effect="Splendid", text=None, supporters=()):
         """It is the only skill that helps, so it improves on whatever it would replace."""
         serial, shop = next(self._serials), self.workshop
         rule = SkillRule(
@@ -115,7 +115,14 @@ class Rig(Archive):
             source = Source("window", f"window-{serial}")
             candidate = Candidate(rule.text, (*baseline.rules, rule), source, baseline.revision)
             return open_release(
-                tx, shop.keys, shop.trusted, self.policy, candidate, Grader(), self.clock()
+                tx,
+                shop.keys,
+                shop.trusted,
+                self.policy,
+                candidate,
+                Grader(),
+                self.clock(),
+                supporters,
             )
 
         return await self.database.write(freeze)

@@ -123,7 +123,7 @@ async def test_low_traffic_sends_a_canary_back_to_pending_and_never_pays_again(r
         await rig.hold_out()
         await rig.settle()
         assert (await rig.states(), (await rig.lineup()).canary) == (["pending"], None)
-    assert f"after {12 * SIZE} requests in 1 hours" in (await rig.blockers())["low_traffic"]
+    assert f"after {12 * SIZE} requests in a 1-hour period" in (await rig.blockers())["low_traffic"]
     assert (await rig.receipts(release))[-1].canary.outcome == "expired"
 
     await rig.fill(12 * SIZE)
@@ -371,6 +371,20 @@ async def test_a_stored_request_keeps_the_manual_skill_that_it_had_and_no_learne
     batch = await rig.database.read(open_cases, rig.workshop, rig.organization_id, ids)
 
     assert [case.manual_text for case in batch.cases] == ["", "Be kind.", "Be kind.", ""]
+
+
+@pytest.mark.parametrize(("state", "after"), [("canary", "cancelled"), ("active", "active")])
+async def test_withdrawing_a_rules_evidence_stops_a_canary_and_not_an_active_skill(
+    rig, state, after
+):
+    reach = rig.to_canary if state == "canary" else rig.to_active
+    await reach(supporters=(tuple(await rig.fill(3)),))
+
+    await rig.withdraw(everything=True)
+    await rig.settle()
+
+    assert await rig.states() == [after]
+    assert bool((await rig.lineup()).by_revision()) == (after == "active")
 
 
 async def test_withdrawing_the_consent_cancels_a_canary(rig):

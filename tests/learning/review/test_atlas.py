@@ -2,7 +2,6 @@ import msgspec
 import pytest
 from sqlalchemy import func, select, update
 
-from gateway.schema import metadata
 from gateway.simulator.model.inspecting import STALE
 from learning.evidence.tables import sheets
 from learning.judges.proposals import Brief
@@ -19,6 +18,7 @@ from ledger.accounts.onboarding import NewTenant
 from ledger.clock import DAY_MS
 from ledger.database.rows import new_id
 from ledger.errors import ConflictError, InvalidError, NotFoundError
+from tests.database_dump import every_row
 from tests.learning.archive import embedded
 from tests.learning.review.bench import Bench, edited
 from tests.learning.workshop import open_workshop
@@ -139,10 +139,7 @@ async def test_a_models_words_are_encrypted_and_go_with_their_evidence(bench):
     await bench.review("correction")
     await bench.reject()
 
-    def dump(tx):
-        return repr([tx.execute(select(table)).all() for table in metadata.sorted_tables])
-
-    stored = await bench.database.read(dump)
+    stored = str(await bench.database.read(every_row))
     assert not any(words in stored for words in (STALE.summary, STALE.lesson, STALE.pattern))
     failed = [each for each in await bench.items("results") if each.findings]
     await bench.archive.withdraw(run_id=failed[0].member_id)

@@ -2,10 +2,14 @@ import re
 
 import msgspec
 import pytest
+from sqlalchemy import select
 
 from gateway.simulator.model.inspecting import SKIPPED, STALE
 from learning.judges.proposals import RuleEdit
 from learning.release.candidate import SkillRule
+from learning.release.driver import advance_release
+from learning.release.tables import releases
+from learning.review.dossier import RECENT_FINDINGS
 from learning.review.drafting import apply_edits, room_for_rules, write_skill
 from learning.review.graders import current_judge
 from learning.skills.canaries import promote_canary, start_canary
@@ -14,6 +18,7 @@ from ledger.clock import now_ms
 from tests.desk import simulated
 from tests.learning.archive import embedded
 from tests.learning.review.bench import CONTRACT, edited
+from tests.learning.workshop import open_workshop
 from tests.ledger.books import OPERATOR
 from wire.skill import MAX_SKILL_BYTES, hash_text
 
@@ -91,6 +96,24 @@ async def test_an_operators_skill_is_shown_to_the_judges_and_stays_as_it_is_abov
     shown = [b"Sign off as the desk." in call.body for call in bench.sent("reviewer")]
     assert shown == [False] * 7 + [True] * 7
     assert {b"Sign off as the desk." in call.body for call in bench.sent("grader")} == {True}
+
+
+@embedded
+async def test_a_release_is_cancelled_once_withdrawals_leave_a_rule_under_three_conversations(
+    bench,
+):
+    async def states_after_withdrawing(run_ids):
+        for run_id in run_ids:
+            await bench.archive.withdraw(run_id=run_id)
+        await advance_release(open_workshop(bench.installation, bench.models), bench.policy)
+        return [row.state for row in await bench.archive.rows(select(releases))]
+
+    await bench.review("correction")
+    newest_first = [each.member_id for each in await bench.items("results") if each.findings][::-1]
+    supporters = newest_first[:RECENT_FINDINGS]
+
+    assert await states_after_withdrawing(supporters[3:]) == ["pending"]
+    assert await states_after_withdrawing(supporters[:1]) == ["cancelled"]
 
 
 @embedded

@@ -2,7 +2,13 @@ import msgspec
 import pytest
 
 from learning.calls.leases import any_due
-from learning.review.pacing import EAGER_CANDIDATES, VALIDATION_REVIEWS, Lesson, Pace, longest_rest
+from learning.review.pacing import (
+    EAGER_CANDIDATES,
+    VALIDATION_REVIEWS,
+    Pace,
+    ReviewOutcome,
+    longest_rest,
+)
 from learning.review.watch import read_outlook, save_pace
 from tests.learning.archive import embedded
 from tests.learning.review.bench import MODEL
@@ -15,7 +21,7 @@ def reviews_among(windows, rest, *, alarm=None, faults=frozenset()):
         pace = msgspec.structs.replace(pace, alarm=alarm)
         if not pace.windows_to_wait(number):
             reviewed.append(number)
-            pace = pace.after_review(Lesson(faults, bool(faults), frozenset(), rest), number)
+            pace = pace.after_review(ReviewOutcome(faults, bool(faults), frozenset(), rest), number)
     return reviewed
 
 

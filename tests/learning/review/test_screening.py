@@ -15,10 +15,10 @@ I never received the parcel. Never mind. Never ship late.
 def heard(rule, asked_by_conversation, instruction=lambda _: INSTRUCTION):
     screen = Screen([rule])
     for number, (conversation, asked) in enumerate(asked_by_conversation):
-        said = screening.Testimony(
+        said = screening.RequestText(
             f"m{number}", conversation, instruction(number), asked, "Friday."
         )
-        screen.hear(said)
+        screen.add(said)
     return screen
 
 

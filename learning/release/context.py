@@ -1,4 +1,4 @@
-"""What the phases of a release share: one round of work for one policy."""
+"""What the phases of a release share during one round of a policy's job."""
 
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
@@ -22,11 +22,11 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Shift(msgspec.Struct, frozen=True):
+class Context(msgspec.Struct, frozen=True):
     workshop: Workshop
     policy: Policy
 
-    async def survey(
+    async def read_traffic(
         self, work: Callable[Concatenate[Traffic, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Run `work` on one view of the endpoint's stored requests."""
@@ -35,7 +35,7 @@ class Shift(msgspec.Struct, frozen=True):
     async def decide(
         self, work: Callable[Concatenate[Clerk, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Run `work` in a transaction, in single file with changes to skills and policies."""
+        """Run `work` in a transaction, which no change to skills or policies can overlap."""
         return await self.workshop.database.write(lambda tx: work(self.clerk(tx), *args, **kwargs))
 
     async def trials(self, release: Release, phase: Phase) -> PaidTrials:
