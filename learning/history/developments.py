@@ -6,19 +6,20 @@ from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
+from sqlalchemy import select
 
 from learning.calibration.revisions import GraderEvent, GraderRevision, RevisionState, events_of
 from learning.calibration.tables import revisions
-from learning.history.pages import Stored, require
-from learning.history.selections import EvidenceKind, Shape
+from learning.history.pages import Unverified, require
+from learning.history.selections import EvidenceKind, HistoryStruct
 from learning.history.walks import (
     AnyRow,
     CatalogEntry,
     Company,
     Details,
-    Event,
-    Parent,
+    Evidence,
     RecordedActor,
+    Resource,
     Search,
     ascending,
     title_of,
@@ -40,14 +41,14 @@ _STATES: dict[RevisionState, DevelopmentState] = {
 }
 
 
-class DevelopmentRequest(Shape, frozen=True):
+class DevelopmentRequest(HistoryStruct, frozen=True):
     development_id: str
     objective: str
     grader_hash: str
     calibration_set_id: str
 
 
-class DevelopmentRecord(Shape, frozen=True, kw_only=True):
+class DevelopmentRecord(HistoryStruct, frozen=True, kw_only=True):
     """Costs are in micro-USD. The observed one is a lower bound. No latency is recorded."""
 
     receipt: DevelopmentRequest
@@ -63,17 +64,17 @@ class DevelopmentRecord(Shape, frozen=True, kw_only=True):
     observed_latency_ms: None = None
 
 
-class DevelopmentAction(Shape, frozen=True):
+class DevelopmentAction(HistoryStruct, frozen=True):
     type: Literal["report"]
 
 
-class DevelopmentCommand(Shape, frozen=True):
+class DevelopmentCommand(HistoryStruct, frozen=True):
     event_id: str
     expected_revision: int
     action: DevelopmentAction
 
 
-class DevelopmentEvent(Shape, frozen=True, kw_only=True):
+class DevelopmentEvent(HistoryStruct, frozen=True, kw_only=True):
     """`original` is the stored record, with the grader's scorecard once it has one."""
 
     schema_version: Literal[1] = 1
@@ -96,19 +97,21 @@ class DevelopmentEventDetails(Details, frozen=True, tag="tool_development_event"
     record: DevelopmentEvent
 
 
-def walk(company: Company, search: Search) -> Iterator[Stored[Parent]]:
+def walk(company: Company, search: Search) -> Iterator[Unverified[Resource]]:
     return company.newest(revisions, search, _Development)
 
 
-def walk_artifacts(company: Company, search: Search) -> Iterator[Stored[Parent]]:
-    return company.newest(revisions, search, _Artifact, revisions.c.state == "accepted")
+def walk_artifacts(company: Company, search: Search) -> Iterator[Unverified[Resource]]:
+    accepted = select(revisions).filter_by(state="accepted").subquery()
+    return company.newest(accepted, search, _Artifact)
 
 
-class _Development(Parent):
+class _Development(Resource):
     def __init__(self, company: Company, row: AnyRow) -> None:
         self._revision = revision = msgspec.convert(row, GraderRevision, from_attributes=True)
         self._events = events_of(company.tx, company.keys, revision)
         self._check = functools.partial(require, subject=f"Grader revision {revision.id}")
+        # Two are asked for, so that an event past the row's count is noticed.
         grader, latest = revision.grader, self._events.read(revision.event_count - 1, 2)
         self._check(
             grader is None or grader.hash == revision.grader_hash,
@@ -127,7 +130,7 @@ class _Development(Parent):
             reason = "The policy's calibration set or grader model has been changed."
             self._latest = replace(self._latest, state="cancellation_requested", reason=reason)
         self.entry = CatalogEntry(
-            company.resource("tool_development", revision.id, policy),
+            company.selection("tool_development", revision.id, policy),
             self._objective,
             self._latest.state,
             revision.event_count,
@@ -137,7 +140,7 @@ class _Development(Parent):
     def details(self) -> Details:
         return DevelopmentDetails(self._latest)
 
-    def events(self, kind: EvidenceKind, after: int) -> Iterator[Stored[Event | None]]:
+    def evidence(self, kind: EvidenceKind, after: int) -> Iterator[Unverified[Evidence | None]]:
         return ascending(self._events, after, self._event)
 
     def _record(self, entry: Entry[GraderEvent]) -> DevelopmentRecord:
@@ -165,7 +168,7 @@ class _Development(Parent):
             observed_cost_units=event.observed_cost_microusd,
         )
 
-    def _event(self, entry: Entry[GraderEvent]) -> Event:
+    def _event(self, entry: Entry[GraderEvent]) -> Evidence:
         record, at_ms = self._record(entry), entry.record.at_ms
         event = DevelopmentEvent(
             command=DevelopmentCommand(
@@ -176,8 +179,14 @@ class _Development(Parent):
             recorded_at_millis=at_ms,
             original=entry,
         )
-        shown = title_of(record.reason), record.state, entry.number, at_ms
-        return Event(record.last_event_id, *shown, DevelopmentEventDetails(event))
+        return Evidence(
+            id=record.last_event_id,
+            title=title_of(record.reason),
+            status=record.state,
+            revision=entry.number,
+            recorded_at_millis=at_ms,
+            details=DevelopmentEventDetails(event),
+        )
 
 
 class _Artifact(_Development):

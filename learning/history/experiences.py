@@ -1,6 +1,7 @@
 """Experiences: captured requests. Their events are the capture and each reconciliation since."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Literal
 
 import msgspec
@@ -10,24 +11,24 @@ from learning.evidence.members import Facts, Member, Source, decode_facts, descr
 from learning.evidence.sheets import Extent, read_bytes
 from learning.evidence.stores import RANGE_BITS, Store, read_store
 from learning.evidence.tables import evidence, stores
-from learning.history.pages import Key, Stored, digest_of, require
-from learning.history.selections import EvidenceKind, Shape
+from learning.history.pages import Key, Unverified, digest_of, require, unverified
+from learning.history.selections import EvidenceKind, HistoryStruct
 from learning.history.walks import (
     AnyRow,
     CatalogEntry,
     Company,
     Details,
-    Event,
-    Parent,
+    Evidence,
     RecordedActor,
+    Resource,
     Search,
     descending,
-    stored,
     title_of,
 )
 from learning.skills.events import GATEWAY_ACTOR
 from ledger.accounts.vault import TAG_BYTES
 from ledger.runs.entries import LEDGER_ACTOR
+from ledger.runs.ids import issued_at_ms
 from ledger.runs.run import RunStatus, decode_run
 from ledger.runs.tables import entries, runs
 from wire.capture import hash_bytes
@@ -43,7 +44,7 @@ _OUTCOMES: dict[RunStatus, Outcome] = {
 }
 
 
-class CaptureFacts(Shape, frozen=True):
+class CaptureFacts(HistoryStruct, frozen=True):
     experience_id: str
     source: Source
     model: str
@@ -53,7 +54,7 @@ class CaptureFacts(Shape, frozen=True):
     consent_id: str
 
 
-class ExperienceRecord(Shape, frozen=True):
+class ExperienceRecord(HistoryStruct, frozen=True):
     """Costs are in micro-USD. A reported one may be unknown; an observed one is a lower bound."""
 
     receipt: CaptureFacts
@@ -72,12 +73,12 @@ class Experience(ExperienceRecord, frozen=True):
     member: Member
 
 
-class EvidenceReference(Shape, frozen=True):
+class EvidenceReference(HistoryStruct, frozen=True):
     reference: str
     sha256: str
 
 
-class ExperienceCommand(Shape, frozen=True):
+class ExperienceCommand(HistoryStruct, frozen=True):
     event_id: str
     expected_revision: int
     context_digest: str
@@ -87,7 +88,7 @@ class ExperienceCommand(Shape, frozen=True):
     latency_ms: int | None
 
 
-class ExperienceEvent(Shape, frozen=True, kw_only=True):
+class ExperienceEvent(HistoryStruct, frozen=True, kw_only=True):
     schema_version: Literal[1] = 1
     command: ExperienceCommand
     actor: RecordedActor | None
@@ -105,17 +106,17 @@ class ExperienceEventDetails(Details, frozen=True, tag="experience_event"):
 
 
 class _Report(msgspec.Struct, frozen=True):
-    """What one stored row said of the request."""
+    """What one stored row, the capture or a reconciliation, said of the request's cost."""
 
     row: AnyRow
     reference: str
     actor: RecordedActor | None
     cost_microusd: int | None
-    least_microusd: int | None
+    lower_bound_microusd: int | None
     at_ms: int
 
 
-def walk(company: Company, search: Search) -> Iterator[Stored[Parent | None]]:
+def walk(company: Company, search: Search) -> Iterator[Unverified[Resource | None]]:
     """Endpoint by endpoint, the newest first. Each has a range of positions to itself."""
     tx, position = company.tx, evidence.c.position
     owned = select(stores.c.endpoint_id).filter_by(organization_id=company.id)
@@ -136,8 +137,8 @@ def walk(company: Company, search: Search) -> Iterator[Stored[Parent | None]]:
         for rows in descending(tx, within, Key(end), position):
             records = _run_records(company, rows)
             for row in rows:
-                given = company, store, row, records.get(row.id)
-                yield stored(Key(row.position), row, _verify, *given)
+                interpret = partial(_interpret, company, store, row, records.get(row.id))
+                yield unverified(Key(row.position), row, interpret)
 
 
 def _run_records(company: Company, rows: Sequence[AnyRow]) -> dict[str, bytes]:
@@ -145,13 +146,17 @@ def _run_records(company: Company, rows: Sequence[AnyRow]) -> dict[str, bytes]:
     return {row.id: row.record for row in company.tx.execute(query)}
 
 
-def _verify(company: Company, store: Store, row: AnyRow, record: bytes | None) -> Parent | None:
+def _interpret(
+    company: Company, store: Store, row: AnyRow, record: bytes | None
+) -> Resource | None:
     """A sidecar event shares the store, but is kept under no policy and is no part of learning."""
     facts = decode_facts(row.facts)
-    return None if facts.source == "sidecar" else _Captured(company, store, row, facts, record)
+    return (
+        None if facts.source == "sidecar" else _CapturedRequest(company, store, row, facts, record)
+    )
 
 
-class _Captured(Parent):
+class _CapturedRequest(Resource):
     def __init__(
         self, company: Company, store: Store, row: AnyRow, facts: Facts, record: bytes | None
     ) -> None:
@@ -165,13 +170,15 @@ class _Captured(Parent):
             # An interaction that goes on at Google can complete after its call has ended.
             agrees &= run.status == facts.status or run.operation not in GENERATIONS
             require(agrees, self._subject, "the ledger has another account of its run")
+        # An application reports its own `completed_at_ms`. The id has the time when we stored it.
+        stored_at_ms = None if facts.source == "gateway" else issued_at_ms(row.id, company.id)
         policy = company.policy(facts.terms.policy_id, store.endpoint_id)
         self.entry = CatalogEntry(
-            company.resource("experience", row.id, policy, f"{facts.conversation:016x}"),
+            company.selection("experience", row.id, policy, f"{facts.conversation:016x}"),
             title_of(f"{facts.model} call {facts.logical_id or row.id}"),
             _OUTCOMES[facts.status],
             None,
-            facts.completed_at_ms,
+            stored_at_ms or facts.completed_at_ms,
         )
 
     def details(self) -> ExperienceDetails:
@@ -180,9 +187,9 @@ class _Captured(Parent):
         (member,) = describe(self._company.tx, self._store, [self._row], self._company.now_ms)
         return ExperienceDetails(Experience(**latest, member=member))
 
-    def events(self, kind: EvidenceKind, after: int) -> Iterator[Stored[Event | None]]:
+    def evidence(self, kind: EvidenceKind, after: int) -> Iterator[Unverified[Evidence | None]]:
         for number, report in enumerate(self._reports()[after:], after + 1):
-            yield stored(Key(number), report.row, self._event, number, report)
+            yield unverified(Key(number), report.row, partial(self._event, number, report))
 
     def _reports(self) -> list[_Report]:
         facts, run, row = self._facts, self._run, self._row
@@ -191,19 +198,20 @@ class _Captured(Parent):
             kept = read_bytes(self._company.tx, self._store, tail)
             require(kept == facts.tag, self._subject, "its hash is not that of its content")
         reference = f"{facts.source}:{facts.logical_id or row.id}"
+        at_ms = self.entry.recorded_at_millis
         if run is None:
-            return [_Report(row, reference, None, None, None, facts.completed_at_ms)]
-        actor, total = RecordedActor(GATEWAY_ACTOR, run.key_id), run.settled_microusd
-        reports = [_Report(row, reference, actor, run.cost_microusd, total, facts.completed_at_ms)]
-        least = total
+            return [_Report(row, reference, None, None, None, at_ms)]
+        total = lower_bound = run.settled_microusd
+        actor = RecordedActor(GATEWAY_ACTOR, run.key_id)
+        reports = [_Report(row, reference, actor, run.cost_microusd, lower_bound, at_ms)]
         later = select(entries).filter_by(subject_id=run.id).order_by(entries.c.id)
         for entry in self._company.tx.execute(later):
             total += entry.settled_microusd
-            least = max(least, total)
-            # The ledger's own entries hold money or free it. Only a person's word states a cost.
+            lower_bound = max(lower_bound, total)
+            # The ledger's own entries hold money or free it. Only a person's entry states a cost.
             if entry.actor != LEDGER_ACTOR:
-                said = f"reconciliation:{entry.id}", RecordedActor(entry.actor, None)
-                reports.append(_Report(entry, *said, total, least, entry.at_ms))
+                reference, actor = f"reconciliation:{entry.id}", RecordedActor(entry.actor, None)
+                reports.append(_Report(entry, reference, actor, total, lower_bound, entry.at_ms))
         return reports
 
     def _record(self, revision: int, report: _Report) -> ExperienceRecord:
@@ -211,19 +219,24 @@ class _Captured(Parent):
         latency_ms = self._run.duration_ms if self._run else None
         return ExperienceRecord(
             CaptureFacts(
-                *(self._row.id, facts.source, facts.model, facts.skill_hash),
-                *(terms.policy_id, terms.policy_version, terms.consent_id),
+                experience_id=self._row.id,
+                source=facts.source,
+                model=facts.model,
+                skill_hash=facts.skill_hash,
+                policy_id=terms.policy_id,
+                policy_version=terms.policy_version,
+                consent_id=terms.consent_id,
             ),
             revision,
             _OUTCOMES[facts.status],
             f"event-{revision}",
             reported_cost_units=report.cost_microusd,
             reported_latency_ms=latency_ms,
-            observed_cost_units=report.least_microusd,
+            observed_cost_units=report.lower_bound_microusd,
             observed_latency_ms=latency_ms,
         )
 
-    def _event(self, revision: int, report: _Report) -> Event:
+    def _event(self, revision: int, report: _Report) -> Evidence:
         record = self._record(revision, report)
         source_hash = hash_bytes(self._facts.tag).removeprefix("sha256:")
         command = ExperienceCommand(
@@ -242,5 +255,11 @@ class _Captured(Parent):
             recorded_at_millis=report.at_ms,
             event_digest=digest_of([command, report.actor, record, report.at_ms]),
         )
-        shown = title_of(report.reference), record.outcome, revision, report.at_ms
-        return Event(command.event_id, *shown, ExperienceEventDetails(event))
+        return Evidence(
+            id=command.event_id,
+            title=title_of(report.reference),
+            status=record.outcome,
+            revision=revision,
+            recorded_at_millis=report.at_ms,
+            details=ExperienceEventDetails(event),
+        )

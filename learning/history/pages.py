@@ -1,14 +1,14 @@
-"""Cutting a walk through stored rows into pages: the budgets, and the cursor between two pages."""
+"""Cutting a walk (stored rows, in key order) into pages: the budgets, and the cursor."""
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Generic, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta
 
-from learning.history.selections import HistoryCursor, PageQuery, Shape
+from learning.history.selections import HistoryCursor, HistoryStruct, PageQuery
 from ledger.errors import InvalidError, SetupError
 
 T = TypeVar("T")
@@ -30,27 +30,27 @@ class InconsistentError(SetupError):
 
 
 class Key(msgspec.Struct, frozen=True, array_like=True):
-    """A row's place in a walk. A kind that lies in several tables has a shelf for each."""
+    """A row's place in a walk. A walk through several tables has a section for each."""
 
     number: Annotated[int, Meta(ge=0, le=2**63 - 1)]
     name: Annotated[str, Meta(pattern=r"^[^\x00]*$")] = ""
-    shelf: int = 0
+    section: int = 0
 
 
-class Stored(msgspec.Struct, Generic[T_co], frozen=True):
-    """A row that has been fetched. It is checked only if a page gets as far as to visit it."""
+class Unverified(msgspec.Struct, Generic[T_co], frozen=True):
+    """A row that has been fetched. It is verified only if a page gets as far as it."""
 
     key: Key
     size_bytes: int
-    verify: Callable[[], T_co]
+    _interpret: Callable[[], T_co]
 
-    def visit(self) -> T_co:
+    def verify(self) -> T_co:
         if self.size_bytes > MAX_PAGE_BYTES:
             raise InconsistentError(f"A record is over the limit of {MAX_PAGE_BYTES} bytes.")
-        return self.verify()
+        return self._interpret()
 
 
-class Page(Shape, Generic[E], frozen=True):
+class Page(HistoryStruct, Generic[E], frozen=True):
     """An empty page with a cursor says nothing of what follows it."""
 
     entries: list[E]
@@ -62,7 +62,7 @@ class Page(Shape, Generic[E], frozen=True):
 
 
 class Traversal:
-    """One company's way through one selection."""
+    """The pages of one query. A cursor is bound to its company and to `selection`."""
 
     def __init__(self, company_id: str, query: PageQuery, *selection: object) -> None:
         self._company_id, self._query = company_id, query
@@ -70,30 +70,30 @@ class Traversal:
         self.after = self._key_of(query.cursor) if query.cursor else None
 
     def page(
-        self, walk: Iterable[Stored[T]], select: Callable[[T], E | None], now_ms: int
+        self, walk: Iterable[Unverified[T]], select: Callable[[T], E | None], now_ms: int
     ) -> Page[E]:
         """What `select` leaves out is still scanned. A limit is named only if a row is left."""
         entries: list[E] = []
         scanned = size_bytes = 0
         last, reason = None, None
-        for stored in walk:
-            if reason := self._limit_before(stored, len(entries), scanned, size_bytes):
+        for row in walk:
+            if reason := self._limit_before(row, len(entries), scanned, size_bytes):
                 break
-            if (entry := select(stored.visit())) is not None:
+            if (entry := select(row.verify())) is not None:
                 entries.append(entry)
-            last, scanned, size_bytes = stored.key, scanned + 1, size_bytes + stored.size_bytes
+            last, scanned, size_bytes = row.key, scanned + 1, size_bytes + row.size_bytes
         cursor = self._cursor_at(last) if last and reason else None
         return Page(entries, cursor, reason or "exhausted", scanned, size_bytes, now_ms)
 
     def _limit_before(
-        self, stored: Stored[T], entries: int, scanned: int, size_bytes: int
+        self, row: Unverified[T], entries: int, scanned: int, size_bytes: int
     ) -> StopReason | None:
         if entries == self._query.limit:
             return "entry_limit"
         if scanned == self._query.max_scanned_records:
             return "scan_limit"
-        # A row that no page could hold is visited, and fails.
-        if stored.size_bytes <= MAX_PAGE_BYTES < size_bytes + stored.size_bytes:
+        # A row that no page could hold is let through, so that `verify` fails the request.
+        if row.size_bytes <= MAX_PAGE_BYTES < size_bytes + row.size_bytes:
             return "byte_limit"
         return None
 
@@ -113,6 +113,10 @@ class Traversal:
         except (ValueError, RecursionError):
             pass
         raise InvalidError("The cursor's `position` is not one that a page gave.")
+
+
+def unverified(key: Key, row: Sequence[object], interpret: Callable[[], T]) -> Unverified[T]:
+    return Unverified(key, len(msgspec.msgpack.encode(tuple(row))), interpret)
 
 
 def digest_of(value: object) -> str:

@@ -2,50 +2,49 @@
 
 import bisect
 import functools
-import re
 import statistics
 from collections.abc import Iterator
 
 import msgspec
-from sqlalchemy import func, select
+from sqlalchemy import String, cast, func, select
 
-from learning.history import trials
-from learning.history.pages import Key, Stored, require
-from learning.history.selections import EvidenceKind, ResourceScope, ResourceSelection, Shape
-from learning.history.trials import STATES, ProcedureState
+from learning.history.pages import Unverified, require
+from learning.history.pairs import STATES, ProcedureState, evidence_of, phase_of
+from learning.history.selections import (
+    EvidenceKind,
+    HistoryStruct,
+    ResourceScope,
+    ResourceSelection,
+)
 from learning.history.walks import (
     AnyRow,
     CatalogEntry,
     Company,
     Details,
-    Event,
-    Parent,
+    Evidence,
+    Resource,
     Search,
     ascending,
-    descending,
-    stored,
     title_of,
 )
-from learning.policies.contracts import Contract
-from learning.policies.tables import contracts, policy_revisions
-from learning.release.candidate import Candidate, Source
+from learning.release.candidate import Source
 from learning.release.receipts import ReleaseReceipt, pairs_of, receipts_of
 from learning.release.records import Entry
-from learning.release.release import Release, Terms
+from learning.release.release import Release, Terms, open_candidate
 from learning.release.tables import releases
 from learning.skills.tables import skill_events, skills
-from ledger.database.rows import fetch_one
 from wire.skill import Skill, hash_text
 
 # Of a release with more than twice this many decisions, the first and the last are shown.
 DECISIONS_AT_EACH_END = 100
 MAX_AVERAGED_PAIRS = 1_000
 
-_MANUAL_SHELF = 1
-_MANUAL_ID = re.compile(r"revision-([1-9][0-9]{0,17})@(.+)")
+_MANUAL_SECTION = 1
+_MANUAL_ID = "revision-" + cast(skills.c.revision, String) + "@" + skills.c.endpoint_id
+_MANUAL_SKILLS = select(skills, _MANUAL_ID.label("id")).filter_by(origin="manual").subquery()
 
 
-class ProcedureDecision(Shape, frozen=True, kw_only=True):
+class ProcedureDecision(HistoryStruct, frozen=True, kw_only=True):
     """`original` is the stored receipt, with each gate beside its threshold."""
 
     from_state: ProcedureState = msgspec.field(name="from")
@@ -58,13 +57,13 @@ class ProcedureDecision(Shape, frozen=True, kw_only=True):
     original: Entry[ReleaseReceipt] | None = None
 
 
-class ProcedureProposal(Shape, frozen=True):
+class ProcedureProposal(HistoryStruct, frozen=True):
     instructions: str
     skill_hash: str
     skill_revision: int | None
 
 
-class ProcedureRecord(Shape, frozen=True, kw_only=True):
+class ProcedureRecord(HistoryStruct, frozen=True, kw_only=True):
     """The means are over the scored pairs of its qualification, all cohorts together."""
 
     scope: ResourceScope | None
@@ -79,13 +78,13 @@ class ProcedureRecord(Shape, frozen=True, kw_only=True):
     created_at_millis: int
 
 
-class FreezingReceipt(Shape, frozen=True):
+class FreezingReceipt(HistoryStruct, frozen=True):
     release_number: int
     source: Source
     terms: Terms
 
 
-class Procedure(Shape, frozen=True):
+class Procedure(HistoryStruct, frozen=True):
     """A skill that a person published has no receipt, and no evidence."""
 
     receipt: FreezingReceipt | None
@@ -96,37 +95,25 @@ class ProcedureDetails(Details, frozen=True, tag="procedure"):
     record: Procedure
 
 
-def walk(company: Company, search: Search) -> Iterator[Stored[Parent]]:
-    if search.after is None or search.after.shelf != _MANUAL_SHELF:
-        yield from company.newest(releases, search, Released)
+def walk(company: Company, search: Search) -> Iterator[Unverified[Resource]]:
+    if search.after is None or search.after.section != _MANUAL_SECTION:
+        yield from company.newest(releases, search, ReleasedSkill)
         search = msgspec.structs.replace(search, after=None)
-    query = select(skills).filter_by(organization_id=company.id, origin="manual")
-    if search.id:
-        if not (named := _MANUAL_ID.fullmatch(search.id)):
-            return
-        query = query.filter_by(revision=int(named[1]), endpoint_id=named[2])
-    if search.project_id:
-        query = query.filter_by(endpoint_id=search.project_id)
-    order = skills.c.revision, skills.c.endpoint_id
-    for rows in descending(company.tx, query, search.after, *order):
-        for row in rows:
-            key = Key(row.revision, row.endpoint_id, _MANUAL_SHELF)
-            yield stored(key, row, _Published, company, row)
+    yield from company.newest(_MANUAL_SKILLS, search, _ManualSkill, _MANUAL_SECTION)
 
 
-class Released(Parent):
+class ReleasedSkill(Resource):
     def __init__(self, company: Company, row: AnyRow) -> None:
         self._company = company
         self.release = release = msgspec.convert(row, Release, from_attributes=True)
-        sealed = company.cipher.open(release.sealed_candidate, release.id)
-        self._candidate = msgspec.json.decode(sealed, type=Candidate)
+        self._candidate = open_candidate(company.tx, company.keys, release)
         self._receipts = receipts_of(company.tx, company.keys, release)
         self._decision_count = self._receipts.count()
         self._check_bindings()
         new = [rule.text for rule in self._candidate.rules if rule.id in release.terms.new_rule_ids]
         policy = company.policy(release.policy_id, release.endpoint_id)
         self.entry = CatalogEntry(
-            company.resource("procedure", release.id, policy),
+            company.selection("procedure", release.id, policy),
             title_of(f"Release {release.number}: {' '.join(new) or self._candidate.text}"),
             STATES[release.state].lower(),
             release.skill_revision,
@@ -138,9 +125,10 @@ class Released(Parent):
         pairs = pairs_of(self._company.tx, self._company.keys, release)
 
         def is_monitoring(after: int) -> bool:
-            return trials.phase_of(pairs.read(after, 1)[0].record) == "Monitoring"
+            return phase_of(pairs.read(after, 1)[0].record) == "Monitoring"
 
         total = pairs.count()
+        # Qualification's pairs all come before monitoring's, so a few reads find the boundary.
         qualifying = bisect.bisect_left(range(total), True, key=is_monitoring)
         averaged = min(qualifying, MAX_AVERAGED_PAIRS)
         scored = [
@@ -166,16 +154,16 @@ class Released(Parent):
         receipt = FreezingReceipt(release.number, release.source, release.terms)
         return ProcedureDetails(Procedure(receipt, record))
 
-    def events(self, kind: EvidenceKind, after: int) -> Iterator[Stored[Event | None]]:
+    def evidence(self, kind: EvidenceKind, after: int) -> Iterator[Unverified[Evidence | None]]:
         pairs = pairs_of(self._company.tx, self._company.keys, self.release)
-        return ascending(pairs, after, functools.partial(trials.event_of, self.release, kind))
+        return ascending(pairs, after, functools.partial(evidence_of, self.release, kind))
 
     def _shown_receipts(self) -> list[Entry[ReleaseReceipt]]:
         skipped = max(DECISIONS_AT_EACH_END, self._decision_count - DECISIONS_AT_EACH_END)
         return self._receipts.read(0, DECISIONS_AT_EACH_END) + self._receipts.read(skipped)
 
     def _check_bindings(self) -> None:
-        """The row has no digest, so it is held to the sealed candidate and to the receipts."""
+        """The row has no digest, so it is compared with the sealed candidate and the receipts."""
         release, terms, candidate = self.release, self.release.terms, self._candidate
         check = functools.partial(require, subject=f"Release {release.id}")
         check(
@@ -183,10 +171,7 @@ class Released(Parent):
             == (release.skill_hash, release.source, terms.baseline_revision),
             fault="it is not of the candidate that was frozen",
         )
-        revision = {"policy_id": release.policy_id, "revision": terms.policy_revision}
-        config = self._company.tx.scalar(select(policy_revisions.c.config).filter_by(**revision))
-        named = select(contracts).filter_by(id=(config or {}).get("evaluationContractId"))
-        contract = fetch_one(self._company.tx, named, Contract)
+        contract = self._company.contract(release.policy_id, terms.policy_revision)
         check(
             contract
             and (contract.id, contract.hash, contract.definition)
@@ -200,7 +185,7 @@ class Released(Parent):
         )
 
 
-class _Published(Parent):
+class _ManualSkill(Resource):
     def __init__(self, company: Company, row: AnyRow) -> None:
         self._tx, self._row = company.tx, row
         self._skill = skill = msgspec.json.decode(row.signed_payload, type=Skill)
@@ -217,7 +202,7 @@ class _Published(Parent):
             project_id=row.endpoint_id, agent_id=row.endpoint_id, visibility="shared"
         )
         self.entry = CatalogEntry(
-            ResourceSelection("procedure", f"revision-{row.revision}@{row.endpoint_id}", scope),
+            ResourceSelection("procedure", row.id, scope),
             title_of(f"Manual revision {row.revision}: {skill.text}"),
             self._state.lower(),
             row.revision,

@@ -9,19 +9,19 @@ import msgspec
 from cryptography.exceptions import InvalidTag
 from sqlalchemy import Connection
 
-from learning.history import developments, experiences, procedures, registers, strategies, trials
-from learning.history.pages import InconsistentError, Page, Stored, Traversal
+from learning.history import developments, experiences, pairs, procedures, strategies, unscoped
+from learning.history.pages import InconsistentError, Page, Traversal, Unverified
 from learning.history.selections import (
     CatalogFilter,
     CatalogQuery,
     EvidenceQuery,
     EvidenceSelection,
+    HistoryStruct,
     ResourceKind,
     ResourceSelection,
-    Shape,
     mentions,
 )
-from learning.history.walks import CatalogEntry, Company, Event, Parent, Search
+from learning.history.walks import CatalogEntry, Company, Evidence, Resource, Search
 from learning.release.records import AlteredRecordError
 from ledger.accounts.actors import Actor
 from ledger.accounts.organizations import get_organization
@@ -36,31 +36,31 @@ ResourceDetails: TypeAlias = (
     | strategies.StrategyDetails
     | developments.ArtifactDetails
     | developments.DevelopmentDetails
-    | registers.PolicyDetails
-    | registers.ExecutorDetails
-    | registers.ContextDetails
+    | unscoped.PolicyDetails
+    | unscoped.ExecutorDetails
+    | unscoped.ContextDetails
 )
 EvidenceDetails: TypeAlias = (
-    trials.SubmissionDetails
-    | trials.PairDetails
+    pairs.SubmissionDetails
+    | pairs.PairDetails
     | experiences.ExperienceEventDetails
     | developments.DevelopmentEventDetails
 )
 
-_WALKS: dict[ResourceKind, Callable[[Company, Search], Iterator[Stored[Parent | None]]]] = {
+_WALKS: dict[ResourceKind, Callable[[Company, Search], Iterator[Unverified[Resource | None]]]] = {
     "experience": experiences.walk,
     "procedure": procedures.walk,
     "strategy": strategies.walk,
     "tool_artifact": developments.walk_artifacts,
     "tool_development": developments.walk,
-    "policy": registers.walk_policies,
-    "executor": registers.walk_executors,
-    "context": registers.walk_contexts,
+    "policy": unscoped.walk_policies,
+    "executor": unscoped.walk_executors,
+    "context": unscoped.walk_contexts,
 }
-_NUMBERED = re.compile(r"[a-z]+-([1-9][0-9]{0,17})")
+_EVIDENCE_ID = re.compile(r"[a-z]+-([1-9][0-9]{0,17})")
 
 
-class EvidenceEntry(Shape, frozen=True):
+class EvidenceEntry(HistoryStruct, frozen=True):
     evidence: EvidenceSelection
     title: str
     status: str
@@ -73,7 +73,7 @@ class CatalogPage(Page[CatalogEntry], frozen=True):
     skipped_non_platform_records: int
 
 
-class _Reply(Shape, frozen=True):
+class _Reply(HistoryStruct, frozen=True):
     contract_version: int
     company_id: str
 
@@ -104,26 +104,26 @@ def query_catalog(
     query: CatalogQuery,
     now_ms: int,
 ) -> CatalogReply:
-    with _opened(tx, actor, keys, company_id, now_ms) as company:
+    with _open_company(tx, actor, keys, company_id, now_ms) as company:
         query.check()
         wanted, walk = query.filter or CatalogFilter(), _WALKS[query.kind]
         traversal = Traversal(company_id, query, query.kind, wanted)
         skipped = 0
 
-        def select(parent: Parent | None) -> CatalogEntry | None:
+        def select(found: Resource | None) -> CatalogEntry | None:
             nonlocal skipped
-            if parent is None:
+            if found is None:
                 skipped += 1
                 return None
-            entry = parent.entry
+            entry = found.entry
             return entry if wanted.admits(entry.resource, entry.title) else None
 
         # A whole id is looked up, so that a pair's request is found at once among millions.
         is_lookup = wanted.text and not query.cursor
         named = list(walk(company, Search(id=wanted.text))) if is_lookup else []
         rows = named or walk(company, Search(traversal.after, wanted.project_id))
-        found = msgspec.structs.asdict(traversal.page(rows, select, now_ms))
-        page = CatalogPage(**found, skipped_non_platform_records=skipped)
+        fields = msgspec.structs.asdict(traversal.page(rows, select, now_ms))
+        page = CatalogPage(**fields, skipped_non_platform_records=skipped)
         return CatalogReply(CONTRACT_VERSION, company_id, page)
 
 
@@ -135,7 +135,7 @@ def read_resource(
     resource: ResourceSelection,
     now_ms: int,
 ) -> ResourceReply:
-    with _opened(tx, actor, keys, company_id, now_ms) as company:
+    with _open_company(tx, actor, keys, company_id, now_ms) as company:
         resource.check()
         details = cast(ResourceDetails, _find(company, resource).details())
         return ResourceReply(CONTRACT_VERSION, company_id, resource, details)
@@ -149,21 +149,20 @@ def query_evidence(
     query: EvidenceQuery,
     now_ms: int,
 ) -> EvidencePageReply:
-    def select(event: Event | None) -> EvidenceEntry | None:
-        if event is None or not mentions(query.text, event.title, event.id, event.status):
+    def select(found: Evidence | None) -> EvidenceEntry | None:
+        if found is None or not mentions(query.text, found.title, found.id, found.status):
             return None
-        evidence = EvidenceSelection(query.resource, query.kind, event.id)
-        shown = event.title, event.status, event.revision, event.recorded_at_millis
-        return EvidenceEntry(evidence, *shown)
-
-    with _opened(tx, actor, keys, company_id, now_ms) as company:
-        query.check()
-        parent = _find(company, query.resource)
-        traversal = Traversal(company_id, query, query.resource, query.kind, query.text)
-        events = parent.events(query.kind, traversal.after.number if traversal.after else 0)
-        return EvidencePageReply(
-            CONTRACT_VERSION, company_id, traversal.page(events, select, now_ms)
+        selection = EvidenceSelection(query.resource, query.kind, found.id)
+        return EvidenceEntry(
+            selection, found.title, found.status, found.revision, found.recorded_at_millis
         )
+
+    with _open_company(tx, actor, keys, company_id, now_ms) as company:
+        query.check()
+        resource = _find(company, query.resource)
+        traversal = Traversal(company_id, query, query.resource, query.kind, query.text)
+        rows = resource.evidence(query.kind, traversal.after.number if traversal.after else 0)
+        return EvidencePageReply(CONTRACT_VERSION, company_id, traversal.page(rows, select, now_ms))
 
 
 def read_evidence(
@@ -174,29 +173,30 @@ def read_evidence(
     evidence: EvidenceSelection,
     now_ms: int,
 ) -> EvidenceReply:
-    with _opened(tx, actor, keys, company_id, now_ms) as company:
+    with _open_company(tx, actor, keys, company_id, now_ms) as company:
         evidence.check()
-        parent = _find(company, evidence.resource)
-        numbered = _NUMBERED.fullmatch(evidence.id)
-        found = numbered and next(parent.events(evidence.kind, int(numbered[1]) - 1), None)
-        event = found.visit() if found else None
-        if event is None or event.id != evidence.id:
+        resource = _find(company, evidence.resource)
+        numbered = _EVIDENCE_ID.fullmatch(evidence.id)
+        row = numbered and next(resource.evidence(evidence.kind, int(numbered[1]) - 1), None)
+        found = row.verify() if row else None
+        if found is None or found.id != evidence.id:
             raise NotFoundError(f"The {evidence.resource.kind} has no such {evidence.kind}.")
-        details = cast(EvidenceDetails, event.details)
+        details = cast(EvidenceDetails, found.details)
         return EvidenceReply(CONTRACT_VERSION, company_id, evidence, details)
 
 
-def _find(company: Company, resource: ResourceSelection) -> Parent:
-    for found in _WALKS[resource.kind](company, Search(id=resource.id)):
-        if (parent := found.visit()) and parent.entry.resource == resource:
-            return parent
+def _find(company: Company, resource: ResourceSelection) -> Resource:
+    for row in _WALKS[resource.kind](company, Search(id=resource.id)):
+        if (found := row.verify()) and found.entry.resource == resource:
+            return found
     raise NotFoundError(f"There is no such {resource.kind} in that scope.")
 
 
 @contextlib.contextmanager
-def _opened(
+def _open_company(
     tx: Connection, actor: Actor, keys: MasterKeys, company_id: str, now_ms: int
 ) -> Iterator[Company]:
+    """Check the actor. Inside the block, a row that cannot be decoded is an inconsistency."""
     actor.require_admin(company_id)
     get_organization(tx, actor, company_id)
     try:

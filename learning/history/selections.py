@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from ledger.errors import InvalidError
 
+DEFAULT_LIMIT = 25
 MAX_LIMIT = 50
 MAX_SCANNED_RECORDS = 1_000
 MAX_TEXT_BYTES = 256
@@ -35,25 +36,26 @@ EVIDENCE_KINDS: dict[ResourceKind, tuple[EvidenceKind, ...]] = {
     "tool_development": ("tool_development_event",),
 }
 
-# The schema states these bounds, but decoding leaves them to `check`, which follows admission.
+# The schema states these bounds, but decoding leaves them to `check`, which the
+# contract has run only once a retrieval slot is held.
 Id = Annotated[str, Meta(extra_json_schema={"minLength": 1, "maxLength": MAX_ID_BYTES})]
 Text = Annotated[str, Meta(extra_json_schema={"minLength": 1, "maxLength": MAX_TEXT_BYTES})]
 Limit = Annotated[int, Meta(extra_json_schema={"minimum": 1, "maximum": MAX_LIMIT})]
 Budget = Annotated[int, Meta(extra_json_schema={"minimum": 1, "maximum": MAX_SCANNED_RECORDS})]
 
 
-class Shape(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class HistoryStruct(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """History's contract is in snake case, unlike the rest of the API."""
 
 
-class ResourceScope(Shape, frozen=True, kw_only=True):
+class ResourceScope(HistoryStruct, frozen=True, kw_only=True):
     project_id: Id
     agent_id: Id
     mission_id: Id | None = None
     visibility: Visibility
 
 
-class ResourceSelection(Shape, frozen=True):
+class ResourceSelection(HistoryStruct, frozen=True):
     """All of it must match. Send it as the catalog gave it."""
 
     kind: ResourceKind
@@ -80,7 +82,7 @@ class ResourceSelection(Shape, frozen=True):
             raise InvalidError(f"A resource of kind {self.kind} has {has}, so not {kind}.")
 
 
-class EvidenceSelection(Shape, frozen=True):
+class EvidenceSelection(HistoryStruct, frozen=True):
     resource: ResourceSelection
     kind: EvidenceKind
     id: Id
@@ -90,7 +92,7 @@ class EvidenceSelection(Shape, frozen=True):
         self.resource.check_for(self.kind)
 
 
-class HistoryCursor(Shape, frozen=True):
+class HistoryCursor(HistoryStruct, frozen=True):
     """Send it back unchanged. It is not signed, since it grants nothing."""
 
     version: int
@@ -99,8 +101,8 @@ class HistoryCursor(Shape, frozen=True):
     position: str
 
 
-class PageQuery(Shape, frozen=True, kw_only=True):
-    limit: Limit = 25
+class PageQuery(HistoryStruct, frozen=True, kw_only=True):
+    limit: Limit = DEFAULT_LIMIT
     max_scanned_records: Budget = 100
     cursor: HistoryCursor | None = None
 
@@ -110,7 +112,7 @@ class PageQuery(Shape, frozen=True, kw_only=True):
                 raise InvalidError(f"`{name}` must be from 1 to {most}.")
 
 
-class CatalogFilter(Shape, frozen=True):
+class CatalogFilter(HistoryStruct, frozen=True):
     """`text` is sought in the title and the id. The rest must match exactly."""
 
     project_id: Id | None = None
@@ -165,7 +167,7 @@ def mentions(text: str | None, *labels: str) -> bool:
     return text is None or any(text.casefold() in label.casefold() for label in labels)
 
 
-def _check_ids(shape: Shape) -> None:
+def _check_ids(shape: HistoryStruct) -> None:
     for name, value in msgspec.structs.asdict(shape).items():
         if name.endswith("id") and value is not None:
             _check_length(name, value, MAX_ID_BYTES)

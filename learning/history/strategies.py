@@ -7,16 +7,21 @@ import msgspec
 from learning.evaluations.campaigns.campaign import load_campaign
 from learning.evaluations.campaigns.remediations import Remediation
 from learning.evaluations.campaigns.tables import remediations
-from learning.history.pages import Stored, require
-from learning.history.procedures import Procedure, Released
-from learning.history.selections import EvidenceKind, ResourceScope, ResourceSelection, Shape
+from learning.history.pages import Unverified, require
+from learning.history.procedures import Procedure, ReleasedSkill
+from learning.history.selections import (
+    EvidenceKind,
+    HistoryStruct,
+    ResourceScope,
+    ResourceSelection,
+)
 from learning.history.walks import (
     AnyRow,
     CatalogEntry,
     Company,
     Details,
-    Event,
-    Parent,
+    Evidence,
+    Resource,
     Search,
     title_of,
 )
@@ -24,7 +29,7 @@ from learning.release.candidate import Source
 from learning.release.tables import releases
 
 
-class Strategy(Shape, frozen=True):
+class Strategy(HistoryStruct, frozen=True):
     """`original` names the campaign that proposed it, and its backtest."""
 
     instructions: str
@@ -36,11 +41,11 @@ class StrategyDetails(Details, frozen=True, tag="strategy"):
     record: Strategy
 
 
-def walk(company: Company, search: Search) -> Iterator[Stored[Parent]]:
-    return company.newest(remediations, search, _Proposed)
+def walk(company: Company, search: Search) -> Iterator[Unverified[Resource]]:
+    return company.newest(remediations, search, _Strategy)
 
 
-class _Proposed(Parent):
+class _Strategy(Resource):
     def __init__(self, company: Company, row: AnyRow) -> None:
         self._remediation = found = msgspec.convert(row, Remediation, from_attributes=True)
         campaign, subject = load_campaign(company.tx, found.campaign_id), f"Strategy {found.id}"
@@ -48,8 +53,10 @@ class _Proposed(Parent):
         self._released = None
         status = "rejected" if found.state == "rejected" else "candidate"
         if found.release_id:
-            opened = next(company.newest(releases, Search(id=found.release_id), Released), None)
-            self._released = opened.visit() if opened else None
+            opened = next(
+                company.newest(releases, Search(id=found.release_id), ReleasedSkill), None
+            )
+            self._released = opened.verify() if opened else None
             source = self._released and self._released.release.source
             require(source == Source("campaign", campaign.id), subject, "its release is another's")
         scope = ResourceScope(
@@ -70,5 +77,5 @@ class _Proposed(Parent):
         procedure = self._released.details().record if self._released else None
         return StrategyDetails(Strategy(self._remediation.text, self._remediation, procedure))
 
-    def events(self, kind: EvidenceKind, after: int) -> Iterator[Stored[Event | None]]:
-        return self._released.events(kind, after) if self._released else iter(())
+    def evidence(self, kind: EvidenceKind, after: int) -> Iterator[Unverified[Evidence | None]]:
+        return self._released.evidence(kind, after) if self._released else iter(())

@@ -24,8 +24,8 @@ from learning.history.selections import (
     CatalogQuery,
     EvidenceQuery,
     EvidenceSelection,
+    HistoryStruct,
     ResourceSelection,
-    Shape,
 )
 from ledger.accounts.actors import Actor
 from ledger.accounts.vault import MasterKeys
@@ -46,11 +46,11 @@ _CODES = {
 }
 
 
-class CompanyChoice(Shape, frozen=True):
+class CompanyChoice(HistoryStruct, frozen=True):
     company_id: Annotated[str, Meta(description="For the operator, who is in none.")] | None = None
 
 
-class Versioned(Shape, frozen=True):
+class Versioned(HistoryStruct, frozen=True):
     contract_version: Annotated[int, Meta(extra_json_schema={"const": CONTRACT_VERSION})]
 
 
@@ -70,7 +70,7 @@ class EvidenceRequest(Versioned, frozen=True):
     evidence: EvidenceSelection
 
 
-class HistoryError(Shape, frozen=True):
+class HistoryError(HistoryStruct, frozen=True):
     code: str
     message: str
 
@@ -95,41 +95,43 @@ class History(Controller):
         self, request: Call, params: Query[CompanyChoice], data: Body[CatalogRequest]
     ) -> CatalogReply:
         """List the company's learning resources of one kind."""
-        company_id = _company(request.user, params)
-        return await retrieve(request, company_id, data, reading.query_catalog, data.query)
+        return await retrieve(request, params.company_id, data, reading.query_catalog, data.query)
 
     @post("/read", status_code=200)
     async def read_resource(
         self, request: Call, params: Query[CompanyChoice], data: Body[ResourceRequest]
     ) -> ResourceReply:
         """Read a resource as it stands now, with the decisions that led there."""
-        company_id = _company(request.user, params)
-        return await retrieve(request, company_id, data, reading.read_resource, data.resource)
+        return await retrieve(
+            request, params.company_id, data, reading.read_resource, data.resource
+        )
 
     @post("/evidence/query", status_code=200)
     async def query_evidence(
         self, request: Call, params: Query[CompanyChoice], data: Body[EvidencePageRequest]
     ) -> EvidencePageReply:
         """List a resource's evidence of one kind."""
-        company_id = _company(request.user, params)
-        return await retrieve(request, company_id, data, reading.query_evidence, data.query)
+        return await retrieve(request, params.company_id, data, reading.query_evidence, data.query)
 
     @post("/evidence/read", status_code=200)
     async def read_evidence(
         self, request: Call, params: Query[CompanyChoice], data: Body[EvidenceRequest]
     ) -> EvidenceReply:
         """Read one receipt as it was recorded."""
-        company_id = _company(request.user, params)
-        return await retrieve(request, company_id, data, reading.read_evidence, data.evidence)
+        return await retrieve(
+            request, params.company_id, data, reading.read_evidence, data.evidence
+        )
 
 
 async def retrieve(
     call: Call,
-    company_id: str,
+    named_company_id: str | None,
     body: Versioned,
     service: Callable[[Connection, Actor, MasterKeys, str, S, int], T],
     selection: S,
 ) -> T:
+    """Run a service function in a retrieval slot. The console's pages come through here too."""
+    company_id = _company_of(call.user, named_company_id)
     if body.contract_version != CONTRACT_VERSION:
         raise InvalidError(
             f"This server speaks `contract_version` {CONTRACT_VERSION}.",
@@ -151,11 +153,11 @@ def reply_in_contract(request: Request[Any, Any, Any], error: Exception) -> Resp
     return reply
 
 
-def _company(actor: Actor, choice: CompanyChoice) -> str:
+def _company_of(actor: Actor, named_id: str | None) -> str:
     if actor.organization_id is None:
-        if choice.company_id is None:
+        if named_id is None:
             raise InvalidError("The operator is in no company. Name one with `?company_id=`.")
-        return choice.company_id
-    if choice.company_id not in (None, actor.organization_id):
+        return named_id
+    if named_id not in (None, actor.organization_id):
         raise ForbiddenError("Only the operator may name a company.")
     return actor.organization_id

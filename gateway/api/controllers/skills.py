@@ -6,7 +6,6 @@ from litestar import Controller, get, post
 from msgspec import Meta
 
 from gateway.api.call import Call
-from gateway.api.decoding import without_bom
 from gateway.api.shapes import ORG, Body, Id, Input, Items
 from learning.skills import events, publishing
 from learning.skills.events import SkillEvent
@@ -32,9 +31,9 @@ class Skills(Controller):
         self, request: Call, org_id: Id, endpoint_id: Id, data: Body[NewSkill]
     ) -> SkillRevision:
         """Sign a skill and serve it. Publishing the one being served changes nothing."""
-        signer, text = request.keyring.signer(), without_bom(data.text)
+        signer = request.keyring.signer()
         return await request.write(
-            publishing.publish_skill, signer, org_id, endpoint_id, text, now_ms()
+            publishing.publish_skill, signer, org_id, endpoint_id, data.text, now_ms()
         )
 
     @get()

@@ -8,8 +8,9 @@ import schemathesis
 from sqlalchemy import update
 
 from gateway.api.openapi import describe
-from learning.history import admission
+from learning.history import admission, reading
 from learning.history.pages import MAX_PAGE_BYTES
+from learning.history.selections import CatalogFilter, CatalogQuery, EvidenceQuery
 from learning.release.tables import comparisons
 from ledger.accounts.onboarding import NewTenant
 from tests.gateway.api.historian import (
@@ -25,6 +26,7 @@ from tests.gateway.api.historian import (
 )
 from tests.learning.archive import embedded
 from tests.learning.release.rig import Rig
+from tests.ledger.books import OPERATOR
 
 ROUTES = ("/query", "/read", "/evidence/query", "/evidence/read")
 
@@ -217,6 +219,36 @@ async def test_the_counters_are_of_the_visited_rows_alone(history, file_pairs):
     record_bytes = len(msgspec.json.encode(pair()))
     assert record_bytes < one["scanned_record_bytes"] < record_bytes + 128
     assert two["scanned_record_bytes"] == 2 * one["scanned_record_bytes"]
+
+
+@embedded
+async def test_a_page_takes_no_more_work_as_records_pile_up(rig, file_pairs):
+    def ask(tx, service, query):
+        """The page, and the number of instructions that SQLite ran for it."""
+        steps, sqlite = [], tx.connection.driver_connection
+        sqlite.set_progress_handler(lambda: steps.append(1), 1)
+        page = service(tx, OPERATOR, rig.keys, rig.organization_id, query, 0).page
+        sqlite.set_progress_handler(None, 0)
+        return page, len(steps)
+
+    async def work_after_adding(count):
+        await file_pairs(*[pair()] * count)
+        oldest = (await rig.fill(count))[0]
+        releases, _ = await rig.database.read(ask, reading.query_catalog, CatalogQuery("procedure"))
+        work = []
+        for service, query in [
+            (reading.query_catalog, CatalogQuery("experience", limit=1)),
+            (reading.query_catalog, CatalogQuery("experience", CatalogFilter(text=oldest))),
+            (reading.query_evidence, EvidenceQuery(releases.entries[0].resource, PAIRED, limit=1)),
+        ]:
+            page, first_steps = await rig.database.read(ask, service, query)
+            query = msgspec.structs.replace(query, cursor=page.next_cursor)
+            work += [first_steps, (await rig.database.read(ask, service, query))[1]]
+        return work
+
+    few, many = await work_after_adding(70), await work_after_adding(280)
+    # Passing over a row takes several instructions, so any scan would add hundreds.
+    assert all(after < before + 100 for before, after in zip(few, many, strict=True)), (few, many)
 
 
 @embedded

@@ -19,7 +19,8 @@ from learning.history.reading import EvidenceReply, ResourceReply
 from learning.judges.judge import Grader
 from learning.release.tables import comparisons, receipts, releases
 from learning.skills.tables import skills
-from ledger.database.schema import metadata
+from ledger.clock import DAY_MS, now_ms
+from tests.database_dump import every_row
 from tests.gateway.api.historian import PAIRED, Historian, append_pairs, arm, ids_of, pair
 from tests.learning.archive import chat, embedded
 from tests.learning.calibration.panel import Panel, references
@@ -67,10 +68,6 @@ async def shown(history, route="/read", **selection):
     return template.render(reply=reply, names={}, has_evidence=True, observed_at_ms=0)
 
 
-def everything(tx):
-    return {name: tx.execute(select(table)).all() for name, table in metadata.tables.items()}
-
-
 async def test_a_release_keeps_its_evidence_whatever_becomes_of_it(api, history, rig, admin):
     writer = await admin.ok("POST", "/tokens", {"name": "writer", "role": "admin"})
     release = await rig.to_active(text="Keep  to the\npoint.")
@@ -98,7 +95,7 @@ async def test_a_release_keeps_its_evidence_whatever_becomes_of_it(api, history,
     await rig.withdraw(everything=True)
     await rig.sweep()
 
-    stored, changes = await rig.database.read(everything), api.changes
+    stored, changes = await rig.database.read(every_row), api.changes
     assert await history.receipt(resource, "pair-1") == admitted
     record = (await history.record(resource))["record"]
     assert (record["state"], record["mean_improvement"]) == ("Suspended", 1)
@@ -109,7 +106,7 @@ async def test_a_release_keeps_its_evidence_whatever_becomes_of_it(api, history,
     assert last["actor"] == f"token:{writer['id']}"
     assert (await history.catalog("procedure"))["entries"][0]["status"] == "suspended"
     await history.evidence(await history.newest("experience"), EVENT)
-    assert (await rig.database.read(everything), api.changes) == (stored, changes)
+    assert (await rig.database.read(every_row), api.changes) == (stored, changes)
 
 
 @embedded
@@ -199,6 +196,8 @@ async def test_the_catalog_pages_through_every_endpoint_and_misses_nothing(
     assert {each["resource"]["id"] for each in procedures[:2]} == set(released)
     manual = [(each["revision"], each["status"]) for each in procedures[2:]]
     assert sorted(manual) == [(1, "active"), (1, "suspended"), (2, "active")]
+    times = [each["recorded_at_millis"] for each in procedures[2:]]
+    assert times == sorted(times, reverse=True)
     for entry in procedures:
         assert (await history.record(entry["resource"]))["record"]["decisions"]
     assert len(await every("procedure", filter={"project_id": other.endpoint_id})) == 2
@@ -276,9 +275,7 @@ async def test_a_capture_keeps_reported_cost_apart_from_its_lower_bound(history,
     said = {"subjectIds": [run.id], "resolution": "reserved", "reason": "On the invoice."}
     await root.ok("POST", "/reconciliations", said)
     entries = (await history.evidence(resource, EVENT))["entries"]
-    assert [(each["status"], each["revision"]) for each in entries] == [
-        *(("succeeded", 1), ("succeeded", 2))
-    ]
+    assert [(e["status"], e["revision"]) for e in entries] == [("succeeded", 1), ("succeeded", 2)]
     assert entries[0]["title"] == f"gateway:{run.id}"
     assert consumption((await history.receipt(resource, "event-2", EVENT))["record"]) == (150, 150)
     current = await history.record(resource)
@@ -298,9 +295,13 @@ async def test_a_capture_keeps_reported_cost_apart_from_its_lower_bound(history,
     assert await history.receipt(resource, "event-1", EVENT) == captured
     assert (await history.record(resource))["member"]["limitation"] == "withdrawn"
 
-    await rig.admit(rig.submission(logical_id="order-7", status="failed"))
+    before_ms = now_ms()
+    await rig.admit(
+        rig.submission(logical_id="order-7", status="failed", completed_at_ms=before_ms - DAY_MS)
+    )
     observed = await history.receipt(await history.newest("experience"), "event-1", EVENT)
     assert (consumption(observed["record"]), observed["actor"]) == ((None, None), None)
+    assert before_ms <= observed["recorded_at_millis"] <= now_ms()
     command = observed["command"]
     assert (command["outcome"], command["evidence"]["reference"]) == ("failed", "observed:order-7")
 

@@ -4,9 +4,11 @@ import math
 import statistics
 from typing import Literal
 
+import msgspec
+
 from learning.history.pages import require
-from learning.history.selections import EvidenceKind, Shape
-from learning.history.walks import Details, Event, RecordedActor, title_of
+from learning.history.selections import EvidenceKind, HistoryStruct
+from learning.history.walks import Details, Evidence, RecordedActor, title_of
 from learning.release.receipts import ArmResult, PairRecord
 from learning.release.records import Entry
 from learning.release.release import Release, State
@@ -28,7 +30,7 @@ STATES: dict[State, ProcedureState] = {
 }
 
 
-class Measurements(Shape, frozen=True):
+class Measurements(HistoryStruct, frozen=True):
     case_id: str
     phase: TrialPhase
     evidence_ref: str
@@ -44,7 +46,7 @@ class PairedEvaluation(Measurements, frozen=True):
     evaluation_contract: str
 
 
-class PairedReceipt(Shape, frozen=True):
+class PairedReceipt(HistoryStruct, frozen=True):
     """`original` is the stored record, with each dimension's score and the ids of its runs."""
 
     evaluation: PairedEvaluation
@@ -61,7 +63,7 @@ class TrialSubmission(Measurements, frozen=True):
     detail: str
 
 
-class AdmissionReceipt(Shape, frozen=True, kw_only=True):
+class AdmissionReceipt(HistoryStruct, frozen=True, kw_only=True):
     """Accepted means that the pair was counted, and not that it was won or the skill released."""
 
     schema_version: Literal[1] = 1
@@ -86,16 +88,17 @@ class PairDetails(Details, frozen=True, tag="paired_evaluation"):
     record: PairedReceipt
 
 
-def event_of(release: Release, kind: EvidenceKind, entry: Entry[PairRecord]) -> Event | None:
+def evidence_of(release: Release, kind: EvidenceKind, entry: Entry[PairRecord]) -> Evidence | None:
+    """None if a paired receipt is asked of a pair that did not count."""
     admitted = _admission(release, entry)
     given, at_ms = admitted.submission, admitted.recorded_at_millis
     if kind == "evaluation_submission":
-        shown = title_of(given.detail), admitted.outcome
-        return Event(given.case_id, *shown, None, at_ms, SubmissionDetails(admitted))
+        title, details = title_of(given.detail), SubmissionDetails(admitted)
+        return Evidence(given.case_id, title, admitted.outcome, None, at_ms, details)
     if admitted.evaluation is None:
         return None
-    details = PairDetails(admitted.evaluation)
-    return Event(given.case_id, title_of(given.evidence_ref), given.phase, None, at_ms, details)
+    title, paired = title_of(given.evidence_ref), PairDetails(admitted.evaluation)
+    return Evidence(given.case_id, title, given.phase, None, at_ms, paired)
 
 
 def phase_of(pair: PairRecord) -> TrialPhase:
@@ -108,17 +111,11 @@ def _admission(release: Release, entry: Entry[PairRecord]) -> AdmissionReceipt:
     pair, terms = entry.record, release.terms
     for arm in (pair.baseline, pair.candidate):
         _check_arm(release, entry.number, arm)
-    measured = (
-        f"pair-{entry.number}",
-        phase_of(pair),
-        f"{pair.phase}:{pair.member_id}",
-        pair.baseline.utility,
-        pair.candidate.utility,
-        pair.candidate.cost_microusd,
-        pair.candidate.latency_ms,
-    )
+    measured = msgspec.structs.asdict(_measurements(entry))
     reason, state = _reason(pair), STATES[pair.state_after]
-    evaluation = PairedEvaluation(*measured, terms.grader.hash, terms.contract_hash)
+    evaluation = PairedEvaluation(
+        **measured, evaluator_id=terms.grader.hash, evaluation_contract=terms.contract_hash
+    )
     is_accepted = reason == "accepted"
     return AdmissionReceipt(
         tenant=release.organization_id,
@@ -127,7 +124,7 @@ def _admission(release: Release, entry: Entry[PairRecord]) -> AdmissionReceipt:
         # Learning's runs are charged to their policy, as an application's are to its key.
         actor=RecordedActor(GATEWAY_ACTOR, release.policy_id),
         submission=TrialSubmission(
-            *measured,
+            **measured,
             policy_id=release.policy_id,
             context_id=terms.contract_id,
             baseline_revision=terms.baseline_hash or "none",
@@ -140,6 +137,19 @@ def _admission(release: Release, entry: Entry[PairRecord]) -> AdmissionReceipt:
         evaluation=PairedReceipt(evaluation, state, pair.at_ms, entry) if is_accepted else None,
         recorded_at_millis=pair.at_ms,
         original=entry,
+    )
+
+
+def _measurements(entry: Entry[PairRecord]) -> Measurements:
+    pair = entry.record
+    return Measurements(
+        case_id=f"pair-{entry.number}",
+        phase=phase_of(pair),
+        evidence_ref=f"{pair.phase}:{pair.member_id}",
+        baseline_utility=pair.baseline.utility,
+        candidate_utility=pair.candidate.utility,
+        candidate_cost_units=pair.candidate.cost_microusd,
+        candidate_latency_ms=pair.candidate.latency_ms,
     )
 
 

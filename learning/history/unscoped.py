@@ -1,14 +1,20 @@
 """The kinds that belong to the whole company, and have no evidence of their own."""
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import msgspec
-from sqlalchemy import Table
 
-from learning.history.pages import Stored
+from learning.history.pages import Unverified
 from learning.history.selections import ResourceKind, ResourceSelection
-from learning.history.walks import AnyRow, CatalogEntry, Company, Details, Parent, Search, title_of
+from learning.history.walks import (
+    AnyRow,
+    CatalogEntry,
+    Company,
+    Details,
+    Resource,
+    Search,
+    title_of,
+)
 from learning.policies.agents import Agent
 from learning.policies.contracts import Contract
 from learning.policies.policy import Policy
@@ -27,7 +33,19 @@ class ContextDetails(Details, frozen=True, tag="context"):
     record: Contract
 
 
-class _Registered(Parent):
+def walk_policies(company: Company, search: Search) -> Iterator[Unverified[Resource]]:
+    return company.newest(policies, search, _policy)
+
+
+def walk_executors(company: Company, search: Search) -> Iterator[Unverified[Resource]]:
+    return company.newest(agents, search, _executor)
+
+
+def walk_contexts(company: Company, search: Search) -> Iterator[Unverified[Resource]]:
+    return company.newest(contracts, search, _context)
+
+
+class _Registered(Resource):
     def __init__(self, kind: ResourceKind, row: AnyRow, name: str, details: Details) -> None:
         self._details = details
         resource, revision = ResourceSelection(kind, row.id), getattr(row, "revision", None)
@@ -39,27 +57,16 @@ class _Registered(Parent):
         return self._details
 
 
-def _policy(_: Company, row: AnyRow) -> Parent:
+def _policy(_: Company, row: AnyRow) -> Resource:
     policy = msgspec.convert(row, Policy, from_attributes=True)
     return _Registered("policy", row, policy.config.name, PolicyDetails(policy))
 
 
-def _executor(_: Company, row: AnyRow) -> Parent:
+def _executor(_: Company, row: AnyRow) -> Resource:
     agent = msgspec.convert(row, Agent, from_attributes=True)
     return _Registered("executor", row, agent.name, ExecutorDetails(agent))
 
 
-def _context(_: Company, row: AnyRow) -> Parent:
+def _context(_: Company, row: AnyRow) -> Resource:
     contract = msgspec.convert(row, Contract, from_attributes=True)
     return _Registered("context", row, contract.definition.name, ContextDetails(contract))
-
-
-def _walk(
-    table: Table, verify: Callable[[Company, AnyRow], Parent], company: Company, search: Search
-) -> Iterator[Stored[Parent]]:
-    return company.newest(table, search, verify)
-
-
-walk_policies = functools.partial(_walk, policies, _policy)
-walk_executors = functools.partial(_walk, agents, _executor)
-walk_contexts = functools.partial(_walk, contracts, _context)
