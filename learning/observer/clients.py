@@ -9,15 +9,15 @@ from typing import Any
 
 import httpx
 
+from learning.observer.attempt import Attempt, Failure, ids_of, model_of
 from learning.observer.observer import Observer
 from learning.observer.pinning import Assignment
-from learning.observer.watch import Failure, Watch, ids_of, model_of
 
 # As in the client that google-genai would have made itself.
 _SDK_DEFAULTS: dict[str, Any] = {"follow_redirects": True, "timeout": None}
 
 
-class _Memory:
+class _EarlierCalls:
     """What a client knows from its earlier calls."""
 
     def __init__(self, observer: Observer) -> None:
@@ -25,18 +25,18 @@ class _Memory:
         self._models_without_instructions: set[str | None] = set()
         self._failure: ContextVar[Failure | None] = ContextVar("failure", default=None)
 
-    def watch(self, assignment: Assignment, request: httpx.Request) -> Watch:
+    def begin_attempt(self, assignment: Assignment, request: httpx.Request) -> Attempt:
         with_skill = model_of(request) not in self._models_without_instructions
-        return Watch(self.observer, assignment, request, with_skill)
+        return Attempt(self.observer, assignment, request, with_skill)
 
-    def must_resend(self, watch: Watch) -> bool:
-        refused = watch.instruction_refused()
+    def must_resend(self, attempt: Attempt) -> bool:
+        refused = attempt.instruction_refused()
         if refused:
-            self._models_without_instructions.add(model_of(watch.outbound))
+            self._models_without_instructions.add(model_of(attempt.outbound))
         return refused
 
-    def note_outcome(self, watch: Watch) -> None:
-        self._failure.set(watch.failure())
+    def note_outcome(self, attempt: Attempt) -> None:
+        self._failure.set(attempt.failure())
 
     def retried(self, request: httpx.Request) -> Assignment | None:
         """The assignment of this thread's or task's last attempt, if `request` repeats it."""
@@ -49,22 +49,22 @@ class ObservedClient(httpx.Client):
 
     def __init__(self, observer: Observer, **options: Any) -> None:
         super().__init__(**_SDK_DEFAULTS | options)
-        self._memory = _Memory(observer)
+        self._calls = _EarlierCalls(observer)
 
     def send(
         self, request: httpx.Request, *, stream: bool = False, **options: Any
     ) -> httpx.Response:
         if model_of(request) is None:
             return super().send(request, stream=stream, **options)
-        memory, observer = self._memory, self._memory.observer
-        assignment = memory.retried(request)
-        if not (assignment and observer.retract(assignment.request_id).wait()):
+        calls, observer = self._calls, self._calls.observer
+        assignment = calls.retried(request)
+        if not (assignment and observer.retract(assignment.request_id).result()):
             assignment = observer.pin_skill(*ids_of(request))
         while True:
-            watch = memory.watch(assignment, request)
-            tap = _Tap(watch)
+            attempt = calls.begin_attempt(assignment, request)
+            tap = _Tap(attempt)
             try:
-                response = tap.attach(super().send(watch.outbound, stream=True, **options))
+                response = tap.attach(super().send(attempt.outbound, stream=True, **options))
                 if stream and response.status_code == 200:
                     return tap.hand_over(response)
                 response.read()
@@ -72,8 +72,8 @@ class ObservedClient(httpx.Client):
                 tap.stop(error)
                 raise
             finally:
-                memory.note_outcome(watch)
-            if not memory.must_resend(watch):
+                calls.note_outcome(attempt)
+            if not calls.must_resend(attempt):
                 tap.stop(None)
                 return response
 
@@ -83,22 +83,22 @@ class AsyncObservedClient(httpx.AsyncClient):
 
     def __init__(self, observer: Observer, **options: Any) -> None:
         super().__init__(**_SDK_DEFAULTS | options)
-        self._memory = _Memory(observer)
+        self._calls = _EarlierCalls(observer)
 
     async def send(
         self, request: httpx.Request, *, stream: bool = False, **options: Any
     ) -> httpx.Response:
         if model_of(request) is None:
             return await super().send(request, stream=stream, **options)
-        memory, observer = self._memory, self._memory.observer
-        assignment = memory.retried(request)
-        if not (assignment and await observer.retract(assignment.request_id).await_()):
+        calls, observer = self._calls, self._calls.observer
+        assignment = calls.retried(request)
+        if not (assignment and await observer.retract(assignment.request_id).aresult()):
             assignment = await observer.apin_skill(*ids_of(request))
         while True:
-            watch = memory.watch(assignment, request)
-            tap = _Tap(watch)
+            attempt = calls.begin_attempt(assignment, request)
+            tap = _Tap(attempt)
             try:
-                response = tap.attach(await super().send(watch.outbound, stream=True, **options))
+                response = tap.attach(await super().send(attempt.outbound, stream=True, **options))
                 if stream and response.status_code == 200:
                     return tap.hand_over(response)
                 await response.aread()
@@ -106,29 +106,29 @@ class AsyncObservedClient(httpx.AsyncClient):
                 await tap.astop(error)
                 raise
             finally:
-                memory.note_outcome(watch)
-            if not memory.must_resend(watch):
+                calls.note_outcome(attempt)
+            if not calls.must_resend(attempt):
                 await tap.astop(None)
                 return response
 
 
 class _Tap(httpx.SyncByteStream, httpx.AsyncByteStream):
-    """Passes a reply on as it arrives, and ends the watch when the reply ends."""
+    """Passes a reply on as it arrives, and ends the attempt when the reply ends."""
 
-    def __init__(self, watch: Watch) -> None:
-        self._watch = watch
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
         self._source: Any = httpx.ByteStream(b"")
         self._handed_over = False
         # The reply is over, whole or broken. If it is closed before that, the caller hung up.
         self._over = False
 
     def attach(self, response: httpx.Response) -> httpx.Response:
-        self._watch.answered(response)
+        self._attempt.answered(response)
         self._source, response.stream = response.stream, self
         return response
 
     def hand_over(self, response: httpx.Response) -> httpx.Response:
-        """From here the application reads the reply, and closing it is what ends the watch."""
+        """From here the application reads the reply, and closing it is what ends the attempt."""
         self._handed_over = True
         return response
 
@@ -143,7 +143,7 @@ class _Tap(httpx.SyncByteStream, httpx.AsyncByteStream):
     def __iter__(self) -> Iterator[bytes]:
         try:
             for chunk in self._source:
-                self._watch.feed(chunk)
+                self._attempt.feed(chunk)
                 yield chunk
         except BaseException as error:
             self.stop(error)
@@ -153,7 +153,7 @@ class _Tap(httpx.SyncByteStream, httpx.AsyncByteStream):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
             async for chunk in self._source:
-                self._watch.feed(chunk)
+                self._attempt.feed(chunk)
                 yield chunk
         except BaseException as error:
             await self.astop(error)
@@ -161,13 +161,13 @@ class _Tap(httpx.SyncByteStream, httpx.AsyncByteStream):
         self._over = True
 
     def close(self) -> None:
-        errand = self._watch.end(cancelled=not self._over) if self._handed_over else None
+        task = self._attempt.end(cancelled=not self._over) if self._handed_over else None
         self._source.close()
-        if errand:
-            errand.wait()
+        if task:
+            task.result()
 
     async def aclose(self) -> None:
-        errand = self._watch.end(cancelled=not self._over) if self._handed_over else None
+        task = self._attempt.end(cancelled=not self._over) if self._handed_over else None
         await self._source.aclose()
-        if errand:
-            await errand.await_()
+        if task:
+            await task.aresult()

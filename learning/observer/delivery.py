@@ -7,8 +7,8 @@ from typing import BinaryIO, TypeVar
 
 import msgspec
 
-from learning.observer.errands import ObserverError, describe, logger
-from learning.observer.link import Link, Loop, RefusedError
+from learning.observer.errors import ObserverError, describe, logger
+from learning.observer.gateway_client import GatewayClient, Loop, RefusedError
 from learning.observer.outbox import DamagedError, Item, Outbox, read_item
 from wire.capture import PASSING_CONFLICTS, split_capture
 from wire.outcome import CalibrationReceipt, EvidenceReceipt
@@ -43,14 +43,14 @@ class _NoScopeError(ObserverError):
 class Delivery:
     """One pass over what is waiting."""
 
-    def __init__(self, link: Link, outbox: Outbox, loop: Loop) -> None:
-        self._link, self._outbox, self._loop = link, outbox, loop
+    def __init__(self, gateway: GatewayClient, outbox: Outbox, loop: Loop) -> None:
+        self._gateway, self._outbox, self._loop = gateway, outbox, loop
         self._report = FlushReport()
         self._sends_references = True
 
     def run(self) -> FlushReport:
         report = self._report
-        for step in (self._deliver_all, self._take_stock):
+        for step in (self._deliver_all, self._count_what_is_left):
             try:
                 step()
             except Exception as error:  # noqa: BLE001
@@ -60,13 +60,13 @@ class Delivery:
 
     def _deliver_all(self) -> None:
         paths = self._outbox.waiting()
-        token = self._link.token(self._loop) if paths else ""
+        token = self._gateway.token(self._loop) if paths else ""
         for path in paths:
             with self._outbox.claim(path) as file:
                 if file:
                     self._deliver(token, path, file)
 
-    def _take_stock(self) -> None:
+    def _count_what_is_left(self) -> None:
         self._report.interrupted = self._outbox.tidy()
         self._report.waiting = len(self._outbox.waiting())
 
@@ -120,13 +120,13 @@ class Delivery:
     def _post(self, token: str, path: str, body: bytes, kind: type[R], name: str) -> R:
         for attempt in range(1, MAX_ATTEMPTS):
             try:
-                return self._link.post(token, path, body, kind, name)
+                return self._gateway.post(token, path, body, kind, name)
             except RefusedError as refusal:
                 wait_seconds = attempt if refusal.wait_seconds is None else refusal.wait_seconds
                 if refusal.status != 429 or wait_seconds > MAX_WAIT_SECONDS:
                     raise
             time.sleep(wait_seconds)
-        return self._link.post(token, path, body, kind, name)
+        return self._gateway.post(token, path, body, kind, name)
 
 
 def _is_final(error: ObserverError) -> bool:

@@ -11,10 +11,11 @@ from urllib.parse import quote
 import msgspec
 
 from learning.observer.delivery import Delivery, FlushReport
-from learning.observer.errands import Errand, Errands, ObserverError
-from learning.observer.link import Link, Token
+from learning.observer.errors import ObserverError
+from learning.observer.gateway_client import GatewayClient, Token
 from learning.observer.outbox import ITEM_SCHEMA, REFERENCE_SCHEMA, Outbox
 from learning.observer.pinning import Assignment, Pinner, read_trusted_keys
+from learning.observer.tasks import Task, TaskRunner
 from wire.capture import NativeCapture
 from wire.observation import Observation
 from wire.outcome import CalibrationReceipt
@@ -48,10 +49,10 @@ class Observer:
         trusted = read_trusted_keys(trusted_keys)
         folder = Path(outbox).expanduser().absolute() / quote(policy_id, "")
         self._outbox = Outbox(folder, max_outbox_bytes)
-        self._link = Link(base_url, organization_id, policy_id, token)
-        self._pinner = Pinner(self._link, self._outbox, endpoint_id, trusted)
-        self._pins = Errands("Pinning", timeout_seconds)
-        self._writes = Errands("Keeping evidence", timeout_seconds)
+        self._gateway = GatewayClient(base_url, organization_id, policy_id, token)
+        self._pinner = Pinner(self._gateway, self._outbox, endpoint_id, trusted)
+        self._pins = TaskRunner("Pinning", timeout_seconds)
+        self._writes = TaskRunner("Keeping evidence", timeout_seconds)
 
     def pin_skill(
         self,
@@ -67,8 +68,8 @@ class Observer:
         request = _pin_request(request_id, session_id, calibration)
         if self._pinner.resting:
             return self._pinner.fall_back(request)
-        errand = self._pins.start(lambda: self._pinner.ask(request, None))
-        return self._pinner.settle(request, errand.wait())
+        task = self._pins.start(lambda: self._pinner.ask(request, None))
+        return self._pinner.accept_or_fall_back(request, task.result())
 
     async def apin_skill(
         self,
@@ -81,22 +82,22 @@ class Observer:
         loop = asyncio.get_running_loop()
         if self._pinner.resting:
             return self._pinner.fall_back(request)
-        errand = self._pins.start(lambda: self._pinner.ask(request, loop))
-        return self._pinner.settle(request, await errand.await_())
+        task = self._pins.start(lambda: self._pinner.ask(request, loop))
+        return self._pinner.accept_or_fall_back(request, await task.aresult())
 
     def capture_native(self, capture: NativeCapture) -> bool:
         """Put a pinned request in the outbox, and say whether it is there."""
-        return bool(self.keep(lambda: capture).wait())
+        return bool(self.keep(lambda: capture).result())
 
     async def acapture_native(self, capture: NativeCapture) -> bool:
-        return bool(await self.keep(lambda: capture).await_())
+        return bool(await self.keep(lambda: capture).aresult())
 
     def capture_calibration_native(self, capture: NativeCapture) -> bool:
         """As `capture_native`, and in its place, for a request that is to be a reference."""
-        return bool(self.keep(lambda: capture, REFERENCE_SCHEMA).wait())
+        return bool(self.keep(lambda: capture, REFERENCE_SCHEMA).result())
 
     async def acapture_calibration_native(self, capture: NativeCapture) -> bool:
-        return bool(await self.keep(lambda: capture, REFERENCE_SCHEMA).await_())
+        return bool(await self.keep(lambda: capture, REFERENCE_SCHEMA).aresult())
 
     def reference_receipts(self) -> list[CalibrationReceipt]:
         """The seal's receipt for each reference that a flush has delivered, oldest first."""
@@ -105,12 +106,12 @@ class Observer:
 
     def observe(self, observation: Observation) -> bool:
         """Put an unpinned request in the outbox, and say whether it is there."""
-        return bool(self.keep(lambda: observation).wait())
+        return bool(self.keep(lambda: observation).result())
 
     async def aobserve(self, observation: Observation) -> bool:
-        return bool(await self.keep(lambda: observation).await_())
+        return bool(await self.keep(lambda: observation).aresult())
 
-    def keep(self, build: Callable[[], Evidence], schema: str = ITEM_SCHEMA) -> Errand[bool]:
+    def keep(self, build: Callable[[], Evidence], schema: str = ITEM_SCHEMA) -> Task[bool]:
         """Build evidence and put it in the outbox, both away from the caller's thread."""
 
         def put() -> bool:
@@ -125,21 +126,21 @@ class Observer:
 
         return self._writes.start(put)
 
-    def retract(self, request_id: str) -> Errand[bool]:
+    def retract(self, request_id: str) -> Task[bool]:
         """Take a failed attempt out of the outbox, so that its retry can stand for the request."""
         return self._writes.start(lambda: self._outbox.retract(request_id))
 
     def flush(self) -> FlushReport:
         """Upload what is waiting. Call it now and then, away from any request."""
-        return Delivery(self._link, self._outbox, None).run()
+        return Delivery(self._gateway, self._outbox, None).run()
 
     async def aflush(self) -> FlushReport:
-        delivery = Delivery(self._link, self._outbox, asyncio.get_running_loop())
+        delivery = Delivery(self._gateway, self._outbox, asyncio.get_running_loop())
         return await asyncio.to_thread(delivery.run)
 
     def close(self) -> None:
         """This does not flush: what is waiting stays for the next start."""
-        self._link.close()
+        self._gateway.close()
 
     def __enter__(self) -> Self:
         return self

@@ -4,7 +4,8 @@
     waiting/    one file for each request: a `Label` on the first line, and then the evidence
     refused/    what the gateway will never take, each with a `.why` file
     references/ the gateway's receipt for each reference that it has sealed
-    usage       as many bytes long as `waiting/` has blocks
+    drafts/     files that are being written
+    usage       a counter: its length in bytes is the number of 4 KiB blocks in `waiting/`
     skill.json  the last verified pin
 
 A file appears whole, by a link or a rename, and a writer waits for no lock.
@@ -22,11 +23,12 @@ from typing import BinaryIO, Literal
 
 import msgspec
 
-from learning.observer.errands import ObserverError
+from learning.observer.errors import ObserverError
 from wire.capture import CaptureScope, hash_bytes
 
 ITEM_SCHEMA = "dharma.outbox-item/v1"
-# Apart, so that an earlier release leaves a reference alone: ordinary intake would spoil it.
+# An observer too old to know this schema leaves the file alone. Sent as ordinary evidence, its
+# content could never be a reference.
 REFERENCE_SCHEMA = "dharma.outbox-reference/v1"
 BLOCK_BYTES = 4096
 # No call to Google lasts this long, so its process must have died.
@@ -78,9 +80,9 @@ class Outbox:
         self._started, self._waiting = folder / "started", folder / "waiting"
         self._refused, self._drafts = folder / "refused", folder / "drafts"
         self._receipts = folder / "references"
-        for each in (folder.parent, folder, self._started, self._waiting, self._refused):
+        inside = self._started, self._waiting, self._refused, self._drafts
+        for each in (folder.parent, folder, *inside):
             each.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._drafts.mkdir(mode=0o700, exist_ok=True)
 
     def note_start(self, request_id: str) -> None:
         self._replace(self._started / _name(request_id), request_id.encode())

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from learning.observer.errands import ObserverError, describe, logger
-from learning.observer.link import Link, Loop, RefusedError
+from learning.observer.errors import ObserverError, describe, logger
+from learning.observer.gateway_client import GatewayClient, Loop, RefusedError
 from learning.observer.outbox import Outbox
 from wire.pin import Pin, PinRequest
 from wire.skill import SignedSkill, Skill, SkillError, TrustedKeys
@@ -48,8 +48,10 @@ def read_trusted_keys(keys: str | Iterable[str]) -> TrustedKeys:
 
 
 class Pinner:
-    def __init__(self, link: Link, outbox: Outbox, endpoint_id: str, trusted: TrustedKeys) -> None:
-        self._link, self._outbox, self._trusted = link, outbox, trusted
+    def __init__(
+        self, gateway: GatewayClient, outbox: Outbox, endpoint_id: str, trusted: TrustedKeys
+    ) -> None:
+        self._gateway, self._outbox, self._trusted = gateway, outbox, trusted
         self._endpoint_id = endpoint_id
         self._remembering = threading.Lock()
         self._last: Pin | None = None
@@ -67,17 +69,17 @@ class Pinner:
     def ask(self, request: PinRequest, loop: Loop) -> Assignment:
         """Blocks for as long as the gateway takes. A late pin still refreshes the fallback."""
         self._outbox.note_start(request.request_id)
-        token = self._link.token(loop)
+        token = self._gateway.token(loop)
         try:
             body = msgspec.json.encode(request)
-            pin = self._link.post(token, "/skill", body, Pin, request.request_id)
+            pin = self._gateway.post(token, "/skill", body, Pin, request.request_id)
         except RefusedError as refusal:
             if refusal.status != 409:
                 raise
             # A paused policy gives no pins, but a rollback must still reach the application.
             logger.warning("Pinning failed: %s", refusal)
-            pin = self._link.get(token, "/skill", {"requestId": request.request_id}, Pin)
-        asked = self._link.organization_id, self._link.policy_id, self._endpoint_id
+            pin = self._gateway.get(token, "/skill", {"requestId": request.request_id}, Pin)
+        asked = self._gateway.organization_id, self._gateway.policy_id, self._endpoint_id
         given = pin.organization_id, pin.policy_id, pin.endpoint_id
         if given != asked or pin.request_id != request.request_id:
             raise ObserverError("the pin is for another request, policy or endpoint")
@@ -88,8 +90,8 @@ class Pinner:
         durable = pin if pin.pinned and pin.pin_id else None
         return Assignment(request.request_id, request.session_id, skill, durable, learned)
 
-    def settle(self, request: PinRequest, answer: Assignment | None) -> Assignment:
-        """What the request gets, given what came in time."""
+    def accept_or_fall_back(self, request: PinRequest, answer: Assignment | None) -> Assignment:
+        """`answer` is None if no pin came in time."""
         self._misses = 0 if answer else self._misses + 1
         if self._misses >= MISSES_BEFORE_REST:
             self._rest_until = time.monotonic() + REST_SECONDS
@@ -109,7 +111,7 @@ class Pinner:
         if signed is None:
             return None
         try:
-            organization_id = self._link.organization_id
+            organization_id = self._gateway.organization_id
             return self._trusted.verify(signed, organization_id, self._endpoint_id, now_ms())
         except SkillError as error:
             raise ObserverError(f"the skill is refused, since {error}") from None

@@ -154,13 +154,16 @@ def test_a_refused_item_is_set_aside_whole_and_the_rest_go_on(stub, observer, st
     assert str(refusal.path) in caplog.text
 
 
-def test_an_item_that_the_gateway_fails_on_does_not_block_the_rest(stub, observer, tmp_path):
+@pytest.mark.parametrize(
+    "step", [(500, "a fault"), lambda handler, usual: None], ids=["an error", "a hang-up"]
+)
+def test_an_item_that_the_gateway_fails_on_does_not_block_the_rest(stub, observer, tmp_path, step):
     observe(observer, "first")
     (first,) = tmp_path.glob("outbox/policy/waiting/*")
     observe(observer, "second")
     for path in tmp_path.glob("outbox/policy/waiting/*"):
         os.utime(path, (1, 1 if path == first else 2))
-    stub.refuse(500, "internal_error")
+    stub.script.append(step)
     observer.flush()
     observer.flush()
     assert delivered(stub) == ["first", "second", "first"]

@@ -8,10 +8,11 @@ from typing import Literal
 import httpx
 import msgspec
 
-from learning.observer.errands import Errand, describe, logger
+from learning.observer.errors import describe, logger
 from learning.observer.generation import Generation
 from learning.observer.observer import Evidence, Observer
 from learning.observer.pinning import Assignment
+from learning.observer.tasks import Task
 from wire.errors import read_error, refuses_system_instruction
 from wire.outcome import ProviderResult
 from wire.redaction import redact
@@ -49,8 +50,8 @@ class Failure(msgspec.Struct, frozen=True):
         return recent and self.fingerprint == _fingerprint(request)
 
 
-class Watch:
-    """One attempt. `outbound` is what to send in place of the application's request."""
+class Attempt:
+    """`outbound` is what to send in place of the application's request."""
 
     def __init__(
         self, observer: Observer, assignment: Assignment, request: httpx.Request, with_skill: bool
@@ -101,7 +102,7 @@ class Watch:
             return None
         return Failure(self._assignment, _fingerprint(self._request), time.monotonic())
 
-    def end(self, *, cancelled: bool) -> Errand[bool] | None:
+    def end(self, *, cancelled: bool) -> Task[bool] | None:
         """Only the first call counts."""
         generation, ended, self._ended = self._generation, self._ended, True
         if generation is None or ended:

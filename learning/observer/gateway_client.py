@@ -1,6 +1,7 @@
 """The observer's calls to one policy on the gateway."""
 
 import asyncio
+import contextlib
 import hashlib
 import inspect
 import time
@@ -11,7 +12,8 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
-from learning.observer.errands import MAX_RUNNING, ObserverError
+from learning.observer.errors import ObserverError, describe
+from learning.observer.tasks import MAX_RUNNING
 
 T = TypeVar("T")
 
@@ -47,7 +49,7 @@ class RefusedError(ObserverError):
             super().__init__(f"{status} {detail.code}: {detail.message} ({detail.correlation_id})")
 
 
-class Link:
+class GatewayClient:
     def __init__(self, base_url: str, organization_id: str, policy_id: str, token: Token) -> None:
         if httpx.URL(base_url).scheme not in ("http", "https"):
             raise ValueError("base_url must start with http:// or https://.")
@@ -90,19 +92,25 @@ class Link:
 
     def _send(self, token: str, request: httpx.Request, kind: type[T]) -> T:
         request.headers["authorization"] = f"Bearer {token}"
-        response = self._http.send(request, stream=True)
-        deadline, body = time.monotonic() + CALL_SECONDS, bytearray()
         try:
-            for chunk in response.iter_bytes():
-                body += chunk
-                if len(body) > MAX_REPLY_BYTES or time.monotonic() > deadline:
-                    raise ObserverError("the gateway's reply does not end")
-        finally:
-            response.close()
+            with contextlib.closing(self._http.send(request, stream=True)) as response:
+                body = _read_bounded(response)
+        except httpx.HTTPError as error:
+            raise ObserverError(f"the gateway did not answer ({describe(error)})") from None
         if not response.is_success:
             wait = response.headers.get("retry-after", "")
-            raise RefusedError(response.status_code, bytes(body), wait)
+            raise RefusedError(response.status_code, body, wait)
         try:
             return msgspec.json.decode(body, type=kind)
         except ValueError:
             raise ObserverError("the reply is not one that the gateway gives") from None
+
+
+def _read_bounded(response: httpx.Response) -> bytes:
+    """httpx's timeout is for each read, so it would never end a reply that trickles."""
+    deadline, body = time.monotonic() + CALL_SECONDS, bytearray()
+    for chunk in response.iter_bytes():
+        body += chunk
+        if len(body) > MAX_REPLY_BYTES or time.monotonic() > deadline:
+            raise ObserverError("the gateway's reply does not end")
+    return bytes(body)
