@@ -18,7 +18,7 @@ from learning.calibration.sets import (
     check_contents,
     check_evidence,
     check_scope,
-    select_kin,
+    select_overlapping_sets,
     verify_manifest,
 )
 from learning.calibration.tables import authorities, set_groups, sets
@@ -72,7 +72,7 @@ def _examine(
     policy_id: str,
     submission: ReferenceSubmission,
 ) -> tuple[Policy, Manifest | None]:
-    """No manifest if this one is admitted already."""
+    """Run every check but that of the contents. The manifest is None if it is admitted already."""
     actor.require_admin(organization_id)
     policy = open_policy(tx, actor, organization_id, policy_id, "evals:run")
     require_grant(tx, organization_id)
@@ -139,11 +139,13 @@ def _check_times(manifest: Manifest, at_ms: int) -> None:
 
 
 def _require_same_labels(tx: Connection, set_id: str, manifest: Manifest) -> None:
-    """Or labels could be fitted to a grader that has been measured against them."""
+    """A reference keeps its labels. Otherwise they could be fitted to a grader's known marks."""
     labels = {each.trajectory_id: each.labels for each in manifest.members}
     standing = select(sets.c.id, sets.c.signed_manifest).join(authorities)
-    kin = standing.where(sets.c.id.in_(select_kin(set_id)), authorities.c.revoked_at_ms.is_(None))
-    for other_id, text in tx.execute(kin):
+    overlapping = standing.where(
+        sets.c.id.in_(select_overlapping_sets(set_id)), authorities.c.revoked_at_ms.is_(None)
+    )
+    for other_id, text in tx.execute(overlapping):
         for each in read_manifest(text).members:
             if labels.get(each.trajectory_id, each.labels) != each.labels:
                 raise UnprocessableError(

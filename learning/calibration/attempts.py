@@ -4,7 +4,7 @@ import msgspec
 from sqlalchemy import Connection, func, select
 
 from learning.calibration.revisions import GraderRevision, find_revision
-from learning.calibration.sets import select_kin
+from learning.calibration.sets import select_overlapping_sets
 from learning.calibration.standing import grader_in_force
 from learning.calibration.tables import revisions
 from learning.evidence.notes import find_sources
@@ -21,6 +21,8 @@ RECENT_CHECKPOINTS = 20
 
 
 class Contender(msgspec.Struct, frozen=True):
+    """The grader to measure next: the one in force, or one that a review has suggested."""
+
     grader: Grader
     # For a suggestion: its checkpoint, and the conversation of each request that it may quote.
     checkpoint_id: str | None = None
@@ -28,9 +30,9 @@ class Contender(msgspec.Struct, frozen=True):
 
 
 def measured_hashes(tx: Connection, set_id: str) -> set[str]:
-    """The graders that have met any of these references, under whatever manifest or policy."""
+    """The graders measured on any of the set's references, under whatever manifest or policy."""
     met = select(revisions.c.grader_hash).where(
-        revisions.c.set_id.in_(select_kin(set_id)),
+        revisions.c.set_id.in_(select_overlapping_sets(set_id)),
         revisions.c.state != "cancelled",
         revisions.c.grader["model"].as_string().is_not(None),
     )
@@ -68,11 +70,11 @@ def find_contender(reader: Reader, policy: Policy, set_id: str) -> Contender | N
 def _newest_suggestion(reader: Reader, policy: Policy, current: Grader) -> Contender | None:
     """Each is a whole guidance, written to replace one grader's, so older ones are passed over."""
     tx, owner = reader.tx, policy.organization_id
-    # A checkpoint's hash is of its text, so that text's form never changes.
     newest = (
         select(checkpoints).filter_by(atlas_id=policy.id).order_by(checkpoints.c.version.desc())
     )
     recent = newest.limit(RECENT_CHECKPOINTS).subquery()
+    # Matching on JSON text is safe here: a checkpoint's hash fixes its exact bytes.
     suggests = recent.c.record.contains('"action":"suggest_guidance"')
     version = tx.scalar(select(func.max(recent.c.version)).where(suggests))
     if version is None:

@@ -32,7 +32,7 @@ async def advance_calibration(workshop: Workshop, policy: Policy) -> bool:
     database = workshop.database
     revision = await database.read(find_revision, policy.id, revisions.c.state == "calibrating")
     if revision is not None:
-        return await _carry_on(workshop, policy, revision)
+        return await _measure(workshop, policy, revision)
     set_id = policy.config.calibration_set_id
     # A study has a job of its own.
     if set_id is None or policy.enrolled_endpoint_id is None:
@@ -50,13 +50,13 @@ async def advance_calibration(workshop: Workshop, policy: Policy) -> bool:
     except UnprocessableError as refusal:
         raise WaitingError(WithheldError.code, str(WithheldError(refusal))) from None
     revision = await database.write(_begin, workshop, policy, set_id, contender, objection)
-    return objection is not None or await _carry_on(workshop, policy, revision)
+    return objection is not None or await _measure(workshop, policy, revision)
 
 
 def must_rest(tx: Connection, policy: Policy) -> bool:
-    """A live canary comes first. An open review has yet to freeze its candidate.
+    """Whether calibration must wait, for a live canary or for an open review.
 
-    No grader changes before it has, so a candidate is never judged by guidance of its own window.
+    A review freezes its candidate first, so that guidance never judges its own window's candidate.
     """
     release = release_in_flight(tx, policy.endpoint_id)
     is_on_trial = release is not None and release.state == "canary"
@@ -78,7 +78,7 @@ def _choose(
 
 
 async def _screen(workshop: Workshop, policy: Policy, contender: Contender) -> Objection | None:
-    """Guidance is one user's way to every grade, so it is held to all that a rule is."""
+    """One user's text could reach every grade through guidance, so it is screened as a rule is."""
     if contender.checkpoint_id is None:
         return None
     text, heard = contender.grader.guidance, contender.conversations
@@ -119,7 +119,7 @@ def _begin(
     return move_revision(tx, keys, revision, "calibrating", "It is grading the references.", at_ms)
 
 
-async def _carry_on(workshop: Workshop, policy: Policy, revision: GraderRevision) -> bool:
+async def _measure(workshop: Workshop, policy: Policy, revision: GraderRevision) -> bool:
     database, grader = workshop.database, revision.grader or Grader()
     try:
         manifest = await database.read(_reopen, policy.id, revision, workshop.now_ms())
@@ -129,13 +129,13 @@ async def _carry_on(workshop: Workshop, policy: Policy, revision: GraderRevision
         ask = workshop.calls.asker(payer_of(policy), revision.job_id)
         card = await measure(workshop, ask, policy, judge, manifest)
         await database.write(_conclude, workshop, revision, card)
-    except (WithheldError, _OvertakenError) as cause:
+    except (WithheldError, _PolicyChangedError) as cause:
         at_ms = workshop.now_ms()
         await database.write(move_revision, workshop.keys, revision, "cancelled", str(cause), at_ms)
     return True
 
 
-class _OvertakenError(Exception):
+class _PolicyChangedError(Exception):
     """The policy has changed, so that the revision's verdict would be about something else."""
 
 
@@ -148,7 +148,7 @@ def _reopen(tx: Connection, policy_id: str, revision: GraderRevision, now_ms: in
         or current.model != grader.model
         or (find_verdict(tx, policy, current) is None if is_suggestion else current != grader)
     ):
-        raise _OvertakenError("The policy's calibration set or grader has changed.")
+        raise _PolicyChangedError("The policy's calibration set or grader has changed.")
     return open_set(tx, policy, revision.set_id, now_ms)
 
 

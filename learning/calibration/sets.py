@@ -165,7 +165,7 @@ def open_reference(
     return exchange
 
 
-def select_kin(set_id: str) -> Select[str]:
+def select_overlapping_sets(set_id: str) -> Select[str]:
     """The ids of this set and of each that shares a reference's content with it."""
     ours = set_groups.alias()
     shared = select(ours.c.content_group).where(ours.c.set_id == set_id)

@@ -1,4 +1,4 @@
-"""Which of a policy's acceptance phases have receipts. Each is its own, from this installation."""
+"""The acceptance checklist: which stages of learning a policy has completed at least once."""
 
 from sqlalchemy import Connection, func, select
 
@@ -19,7 +19,7 @@ from ledger.runs.tables import NOT_SERVING, balances
 class Phase(View, frozen=True):
     name: str
     complete: bool
-    # What counts as its receipt.
+    # What counts as proof that it is complete.
     receipt: str
 
 
@@ -36,7 +36,7 @@ def read_acceptance(
     cohorts = tx.scalar(ours.where(releases.c.progress["cohorts"].as_integer() > 0))
     calibrated = find_revision(tx, policy.id, revisions.c.state == "accepted")
     paid_runs = select(total(balances.c.runs)).where(NOT_SERVING, balances.c.key_id == policy.id)
-    # A checkpoint's hash is of its text, so that text's form never changes.
+    # Matching on JSON text is safe here: a checkpoint's hash fixes its exact bytes.
     whole = checkpoints.c.record.contains(f'"coveredRequests":{WINDOW_SIZE},')
     is_covered = tx.scalar(
         select(select(checkpoints).filter_by(atlas_id=policy.id).where(whole).exists())

@@ -29,7 +29,7 @@ def require_intake(tx: Connection, policy: Policy) -> Consent:
             "The policy is paused, and takes no pins or evidence until an admin enables it.",
             code="policy_paused",
         )
-    if is_crowded_out(tx, policy):
+    if is_study_on_enrolled_endpoint(tx, policy):
         raise ConflictError(
             "The study's endpoint is enrolled by another policy, whose lanes it must not "
             "disturb. Run the study on an endpoint of its own.",
@@ -38,8 +38,8 @@ def require_intake(tx: Connection, policy: Policy) -> Consent:
     return consent
 
 
-def is_crowded_out(tx: Connection, policy: Policy) -> bool:
-    """Whether it is a study on a production endpoint. The two would share their lanes."""
+def is_study_on_enrolled_endpoint(tx: Connection, policy: Policy) -> bool:
+    """Such a study takes no evidence, since it would share the enrolling policy's lanes."""
     is_study = policy.enrolled_endpoint_id is None
     return is_study and find_enrolled_policy(tx, policy.endpoint_id) is not None
 

@@ -43,27 +43,27 @@ class Blocker(View, frozen=True):
     next_step: str
 
 
-class Circumstances(msgspec.Struct, frozen=True):
+class PolicyFacts(msgspec.Struct, frozen=True):
     config: PolicyConfig
     organization: Organization
     consent: Consent
     contract: Contract
-    crowded_out: bool
+    is_study_on_enrolled_endpoint: bool
     # The policy's BYOK bindings that hold no credential.
     empty_binding_ids: frozenset[str]
     costs: Costs
 
 
-def find_blockers(now: Circumstances, of_work: Iterable[Blocker]) -> list[Blocker]:
-    """With those of the work under way, in the order of the stages, and each code once."""
+def find_blockers(facts: PolicyFacts, work_blockers: Iterable[Blocker]) -> list[Blocker]:
+    """Those that follow from `facts`, with `work_blockers`: by stage, and each code once."""
     standing = (
-        *_of_intake(now),
-        *_of_review(now),
-        *_of_validation(now),
-        *_of_calibration(now.config),
+        *_intake_blockers(facts),
+        *_review_blockers(facts),
+        *_validation_blockers(facts),
+        *_calibration_blockers(facts.config),
     )
     by_code: dict[str, Blocker] = {}
-    for blocker in (*standing, *of_work):
+    for blocker in (*standing, *work_blockers):
         by_code.setdefault(blocker.code, blocker)
     return sorted(by_code.values(), key=lambda blocker: get_args(Stage).index(blocker.stage))
 
@@ -73,36 +73,36 @@ def blocker_of(waiting: WaitingError, stage: Stage) -> Blocker:
     return Blocker(waiting.code, stage, waiting.message, next_step)
 
 
-def _of_intake(now: Circumstances) -> Iterator[Blocker]:
-    if now.organization.suspended:
+def _intake_blockers(facts: PolicyFacts) -> Iterator[Blocker]:
+    if facts.organization.suspended:
         yield Blocker(
             "organization_suspended",
             "intake",
             "The organization is suspended.",
             "Ask the operator to lift the suspension.",
         )
-    if not now.organization.learning_granted:
+    if not facts.organization.learning_granted:
         yield Blocker(
             "entitlement_required",
             "intake",
             "The operator has not granted learning to the organization.",
-            f"Ask the operator to run `dharma-gateway org set {now.organization.id} --learning`.",
+            f"Ask the operator to run `dharma-gateway org set {facts.organization.id} --learning`.",
         )
-    if now.consent.withdrawn_at_ms is not None:
+    if facts.consent.withdrawn_at_ms is not None:
         yield Blocker(
             "consent_withdrawn",
             "intake",
             "The consent has been withdrawn, so nothing is kept.",
             "Grant a new consent and set it as `evidencePolicyId`.",
         )
-    if now.config.state == "paused":
+    if facts.config.state == "paused":
         yield Blocker(
             "policy_paused",
             "intake",
             "The policy is paused. Its partial batch is kept.",
             "Set `state` to `enabled`, or run `dharma-gateway learning resume`.",
         )
-    if now.crowded_out:
+    if facts.is_study_on_enrolled_endpoint:
         yield Blocker(
             "study_endpoint_enrolled",
             "intake",
@@ -111,17 +111,17 @@ def _of_intake(now: Circumstances) -> Iterator[Blocker]:
         )
 
 
-def _of_review(now: Circumstances) -> Iterator[Blocker]:
-    if now.contract.state != "active":
+def _review_blockers(facts: PolicyFacts) -> Iterator[Blocker]:
+    if facts.contract.state != "active":
         yield Blocker(
             "contract_inactive",
             "review",
-            f"The evaluation contract is {now.contract.state}.",
+            f"The evaluation contract is {facts.contract.state}.",
             "Activate it, or set an active one as `evaluationContractId`.",
         )
-    if now.config.evaluation_binding_id in now.empty_binding_ids:
-        yield _empty_binding("evaluation", "review", now.config.evaluation_binding_id)
-    for period, costs in (("daily", now.costs.daily), ("monthly", now.costs.monthly)):
+    if facts.config.evaluation_binding_id in facts.empty_binding_ids:
+        yield _empty_binding("evaluation", "review", facts.config.evaluation_binding_id)
+    for period, costs in (("daily", facts.costs.daily), ("monthly", facts.costs.monthly)):
         if not costs.remaining_microusd:
             wait = f", or wait until {date_of(day_of(costs.resets_at_ms))} 00:00 UTC"
             yield Blocker(
@@ -132,28 +132,28 @@ def _of_review(now: Circumstances) -> Iterator[Blocker]:
             )
 
 
-def _of_validation(now: Circumstances) -> Iterator[Blocker]:
-    if (binding_id := now.config.generation_binding_id) is None:
+def _validation_blockers(facts: PolicyFacts) -> Iterator[Blocker]:
+    if (binding_id := facts.config.generation_binding_id) is None:
         yield Blocker(
             "generation_binding_missing",
             "validation",
             "With no generation binding, no request can be replayed.",
             "Set `generationBindingId`.",
         )
-    elif binding_id in now.empty_binding_ids:
+    elif binding_id in facts.empty_binding_ids:
         yield _empty_binding("generation", "validation", binding_id)
-    if now.config.validation_evidence_contract is None:
+    if facts.config.validation_evidence_contract is None:
         yield Blocker(
             "evidence_contract_missing",
             "validation",
             "Nothing says yet which requests are representative.",
             "Set `validationEvidenceContract`."
-            if now.config.study_scope
+            if facts.config.study_scope
             else "Nothing: that is derived from the first window.",
         )
 
 
-def _of_calibration(config: PolicyConfig) -> Iterator[Blocker]:
+def _calibration_blockers(config: PolicyConfig) -> Iterator[Blocker]:
     if config.rubric_learning == "calibrated_automatic" and config.calibration_set_id is None:
         yield Blocker(
             "calibration_set_missing",

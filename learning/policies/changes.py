@@ -1,4 +1,7 @@
-"""Which policies have something new to look at. Nothing on the serving side announces it."""
+"""Finding the policies whose job should run. Serving announces nothing, so this is polled.
+
+Each run of a job leaves a mark of how things stood. A policy that differs from its mark is due.
+"""
 
 from collections.abc import Sequence
 from types import MappingProxyType
@@ -20,7 +23,8 @@ from ledger.runs.tables import standing_rule, unresolved
 
 POLICY_JOB = "policy"
 _BATCH = 500
-_GIVING_UP = MappingProxyType(
+# How each stage goes on if its uncertain call is never reconciled.
+_WITHOUT_THE_CALL = MappingProxyType(
     {
         "review": " Review goes on without it once four more windows are frozen.",
         "validation": " A release goes on with other requests after a day at most, or after its "
@@ -42,7 +46,7 @@ class Mark(msgspec.Struct, frozen=True):
 
 
 def read_mark(tx: Connection, policy_id: str) -> Mark:
-    query = _with_surroundings(
+    query = _from_policies(
         select(
             policies.c.id.label("policy_id"),
             policies.c.revision,
@@ -74,13 +78,13 @@ def read_wait(tx: Connection, policy: Policy) -> Blocker | None:
     blocker = blocker_of(waiting, stage)
     if waiting.code != "uncertain_call":
         return blocker
-    next_step = f"{_without_a_person(tx, stage)} {blocker.next_step}"
+    next_step = f"{_automatic_outcome(tx, stage)} {blocker.next_step}"
     return msgspec.structs.replace(blocker, next_step=next_step)
 
 
 def find_changed(tx: Connection, at_ms: int) -> list[str]:
     """One batch of the policies that have evidence, have changed, and are not already due."""
-    releasing = select(releases).where(
+    live_releases = select(releases).where(
         releases.c.endpoint_id == policies.c.enrolled_endpoint_id,
         releases.c.state.in_((*IN_FLIGHT, "active", "superseded")),
     )
@@ -88,21 +92,23 @@ def find_changed(tx: Connection, at_ms: int) -> list[str]:
     has_traffic = (
         (marks.c.members != stores.c.members)
         & (marks.c.quiet_until_ms <= at_ms)
-        & (releasing.exists() | (marks.c.windows != _windows()))
+        & (live_releases.exists() | (marks.c.windows != _windows()))
     )
     # A person's `skill publish` or `skill rollback` can end a release that waits for nothing.
-    may_go_on = (marks.c.stage.is_not(None) | releasing.exists()) & (
+    wait_may_be_over = (marks.c.stage.is_not(None) | live_releases.exists()) & (
         (marks.c.organization_revision != organizations.c.revision)
         | (marks.c.unresolved != _unresolved())
     )
-    changed = marks.c.revision.is_distinct_from(policies.c.revision) | has_traffic | may_go_on
-    in_hand = select(jobs).filter_by(kind=POLICY_JOB, subject_id=policies.c.id)
-    in_hand = in_hand.where(jobs.c.lease_id.is_not(None) | (jobs.c.due_at_ms <= at_ms))
-    query = _with_surroundings(select(policies.c.id)).outerjoin(
+    changed = (
+        marks.c.revision.is_distinct_from(policies.c.revision) | has_traffic | wait_may_be_over
+    )
+    already_due = select(jobs).filter_by(kind=POLICY_JOB, subject_id=policies.c.id)
+    already_due = already_due.where(jobs.c.lease_id.is_not(None) | (jobs.c.due_at_ms <= at_ms))
+    query = _from_policies(select(policies.c.id)).outerjoin(
         marks, marks.c.policy_id == policies.c.id
     )
     return list(
-        tx.scalars(query.where(stores.c.members > 0, changed, ~in_hand.exists()).limit(_BATCH))
+        tx.scalars(query.where(stores.c.members > 0, changed, ~already_due.exists()).limit(_BATCH))
     )
 
 
@@ -112,16 +118,16 @@ def wake_policies(tx: Connection, policy_ids: Sequence[str], at_ms: int) -> None
         wake(tx, POLICY_JOB, policy_id, at_ms)
 
 
-def _without_a_person(tx: Connection, stage: Stage) -> str:
-    """What becomes of an uncertain call that nobody sees to."""
+def _automatic_outcome(tx: Connection, stage: Stage) -> str:
+    """What becomes of an uncertain call if no person reconciles it."""
     if hours := tx.scalar(select(standing_rule.c.after_hours)):
         rule = f"The operator's standing rule reconciles it once it is {hours} h old."
     else:
         rule = "No standing rule (`ledger rule`) is set, so only a person can reconcile it."
-    return rule + _GIVING_UP.get(stage, "")
+    return rule + _WITHOUT_THE_CALL.get(stage, "")
 
 
-def _with_surroundings(query: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+def _from_policies(query: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
     return (
         query.select_from(policies)
         .outerjoin(stores, stores.c.endpoint_id == policies.c.enrolled_endpoint_id)

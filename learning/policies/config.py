@@ -16,6 +16,7 @@ from wire.skill import MAX_SKILL_BYTES
 PolicyState = Literal["paused", "enabled"]
 
 DEFAULT_GRADER_MODEL = "gemini-3.8-flash"
+MAX_CONTRACT_VERSION = 1_000_000
 MAX_IMAGES = 3600
 MAX_IMAGE_TYPES = 32
 
@@ -28,7 +29,7 @@ ImageType = Annotated[str, Meta(pattern=r"^image/[a-z0-9.+-]{1,64}$(?!\n)")]
 class EvidenceContract(View, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Which requests count as representative. It is fixed before any scores are compared."""
 
-    version: Annotated[int, Meta(ge=1, le=1_000_000)]
+    version: Annotated[int, Meta(ge=1, le=MAX_CONTRACT_VERSION)]
     request_shape: Literal["single_turn", "multi_turn", "any"]
     model: _Name
     image_mime_types: Annotated[tuple[ImageType, ...], Meta(max_length=MAX_IMAGE_TYPES)]

@@ -100,7 +100,8 @@ def propose_contract(
     window_id: str,
     at_ms: int,
 ) -> Contract:
-    """The next version, or the earlier one with these dimensions: a rejection stands."""
+    """Propose the next version. If one has these dimensions, even a rejected one, return that."""
+    # The lock keeps two analyses from taking one version number.
     owner = select(organizations.c.id).filter_by(id=organization_id)
     tx.execute(owner.with_for_update(key_share=True))
     ours = select(contracts).filter_by(organization_id=organization_id)
@@ -110,8 +111,17 @@ def propose_contract(
             return contract
     version = len(earlier) + 1
     definition = ContractDefinition(f"analysis-v{version}", dimensions)
-    terms = definition.hash, definition, at_ms, version, window_id
-    return _insert(tx, Contract(new_id(), organization_id, "proposed", *terms))
+    proposed = Contract(
+        new_id(),
+        organization_id,
+        "proposed",
+        definition.hash,
+        definition,
+        at_ms,
+        version,
+        window_id,
+    )
+    return _insert(tx, proposed)
 
 
 def set_contract_state(

@@ -16,7 +16,13 @@ from learning.evidence.members import (
 )
 from learning.evidence.stores import read_store
 from learning.evidence.windows import newest_windows
-from learning.policies.config import MAX_IMAGE_TYPES, MAX_IMAGES, EvidenceContract, ImageType
+from learning.policies.config import (
+    MAX_CONTRACT_VERSION,
+    MAX_IMAGE_TYPES,
+    MAX_IMAGES,
+    EvidenceContract,
+    ImageType,
+)
 from learning.policies.editing import contracts_of, store_revision
 from learning.policies.policy import Policy, load_policy
 from ledger.accounts.actors import Actor
@@ -32,9 +38,9 @@ _SAMPLE_STRIDE = 5
 def derive_contract(
     tx: Connection, keys: MasterKeys, policy: Policy, at_ms: int
 ) -> EvidenceContract | None:
-    """One that covers the newest window's commonest model, if the policy needs one.
+    """A contract that covers the newest window's commonest model, or None if none is needed.
 
-    It does if it has none, or if its traffic has left the model of one that was derived.
+    A policy needs one if it has none, or if its traffic has left the model of a derived one.
     """
     place = policy.organization_id, policy.endpoint_id
     member_ids = [each for window in newest_windows(tx, policy.id, 1) for each in window.member_ids]
@@ -53,12 +59,14 @@ def derive_contract(
                 request = open_evidence(tx, keys, *place, member.id, at_ms).request
                 shapes.append(shape_of(member.model, request))
     version = max((each.version for each in contracts_of(tx, policy.id)), default=0) + 1
-    derived = _covering([shape for shape in shapes if shape and _can_be_named(shape)], version)
+    derived = _contract_covering(
+        [shape for shape in shapes if shape and _fits_a_contract(shape)], version
+    )
     return None if derived and current and derived.model == current.model else derived
 
 
 def adopt_contract(tx: Connection, policy: Policy, contract: EvidenceContract) -> Policy:
-    """Unless the policy has changed meanwhile. Its batch and windows stand, and so its version."""
+    """Store it, unless the policy has changed meanwhile. `version` stays, and so does the batch."""
     raise_revision(tx, policy.organization_id)
     if (current := load_policy(tx, policy.id)).revision != policy.revision:
         return current
@@ -66,8 +74,8 @@ def adopt_contract(tx: Connection, policy: Policy, contract: EvidenceContract) -
     return store_revision(tx, _DERIVER, policy, config, policy.version)
 
 
-def _covering(shapes: Sequence[Shape], version: int) -> EvidenceContract | None:
-    if not shapes:
+def _contract_covering(shapes: Sequence[Shape], version: int) -> EvidenceContract | None:
+    if not shapes or version > MAX_CONTRACT_VERSION:
         return None
     ((model, _),) = Counter(shape.model for shape in shapes).most_common(1)
     shapes = [shape for shape in shapes if shape.model == model]
@@ -84,8 +92,8 @@ def _covering(shapes: Sequence[Shape], version: int) -> EvidenceContract | None:
     )
 
 
-def _can_be_named(shape: Shape) -> bool:
-    """A client chooses these, and a contract that broke its own rules could not be read back."""
+def _fits_a_contract(shape: Shape) -> bool:
+    """A client chooses these values, and a contract outside its bounds could not be read back."""
     if not 0 < len(shape.model) <= MAX_NAME_LENGTH or len(shape.image_mime_types) > MAX_IMAGES:
         return False
     try:

@@ -23,7 +23,7 @@ def enable_learning(
     monthly_cap_microusd: int,
     grader_model: str | None = None,
 ) -> Policy:
-    """Record the actor's consent to keep content, and enrol. Again, it sets caps and resumes."""
+    """Record consent to keep content, and enrol. If enrolled, set caps and resume."""
     begin_change(tx, actor, organization_id)
     endpoint = get_endpoint(tx, actor, organization_id, endpoint_id)
     if policy := find_enrolled_policy(tx, endpoint_id):

@@ -70,15 +70,15 @@ def forecast_first_skill(tx: Connection, actor: Actor, policy: Policy, at_ms: in
     subcall = cost(_REVIEW_SUBCALL, SUBCALL_CASES * case_tokens)
     review = math.ceil(WINDOW_SIZE / SUBCALL_CASES) * subcall + cost(_PROPOSAL)
     validation = 2 * COHORT_SIZE * replay + _VALIDATION_GRADES * grade
-    trial = canary.RESERVED_GRADES * grade + canary.RESERVED_REPLAYS * replay
+    canary_cost = canary.RESERVED_GRADES * grade + canary.RESERVED_REPLAYS * replay
     # A request that sets no output limit is held at the model's.
     largest_hold = tariff.worst_case_microusd(Demand())
 
     requests = COHORT_SIZE * HELD_OUT_ONE_IN + canary.ARM_SIZE * CANARY_ONE_IN
     obstacles = _obstacles(policy, traffic, canary.reserve_microusd(grade, replay, largest_hold))
-    whole_microusd = review + validation + trial
-    days = None if obstacles else _days(policy, requests / traffic.requests_per_day, whole_microusd)
-    return Forecast(traffic, requests, whole_microusd, days, obstacles)
+    total_microusd = review + validation + canary_cost
+    days = None if obstacles else _days(policy, requests / traffic.requests_per_day, total_microusd)
+    return Forecast(traffic, requests, total_microusd, days, obstacles)
 
 
 def _obstacles(policy: Policy, traffic: Traffic, reserve_microusd: int) -> list[str]:
@@ -103,10 +103,10 @@ def about_usd(microusd: int) -> str:
     return format_usd(-(-microusd // 10_000) * 10_000)
 
 
-def _days(policy: Policy, traffic_days: float, whole_microusd: int) -> int:
+def _days(policy: Policy, traffic_days: float, total_microusd: int) -> int:
     config = policy.config
-    waited_months = (whole_microusd - 1) // max(config.monthly_cap_microusd, 1)
-    paying_days = whole_microusd / max(config.daily_cap_microusd, 1)
+    waited_months = (total_microusd - 1) // max(config.monthly_cap_microusd, 1)
+    paying_days = total_microusd / max(config.daily_cap_microusd, 1)
     return math.ceil(max(traffic_days, paying_days, waited_months * _DAYS_IN_MONTH))
 
 

@@ -57,7 +57,7 @@ def apply_once(
         return effect()
     receipt_id, at_ms = _digest((organization_id, mutation.key)), now_ms()
     claim = {"content_digest": mutation.content_digest, "expires_at_ms": at_ms + KEPT_MS}
-    # On PostgreSQL, a racing twin waits here until the first has committed or rolled back.
+    # On PostgreSQL, a racing call with the same key waits here until the first has ended.
     new = upsert(tx, receipts).values(id=receipt_id, **claim)
     expired = receipts.c.expires_at_ms <= at_ms
     claiming = new.on_conflict_do_update(index_elements=["id"], set_=claim, where=expired)

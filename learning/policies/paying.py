@@ -32,11 +32,10 @@ def require_running(tx: Connection, policy: Policy) -> None:
 
 def limit_of(policy: Policy, period: Period, at_ms: int) -> Limit:
     config = policy.config
+    cap_microusd = config.daily_cap_microusd if period == "daily" else config.monthly_cap_microusd
     return Limit(
         name=f"{period} cap",
-        cap_microusd=config.daily_cap_microusd
-        if period == "daily"
-        else config.monthly_cap_microusd,
+        cap_microusd=cap_microusd,
         key_ids=(policy.id,),
         days=Cap(policy.organization_id, "key", policy.id, period).days(day_of(at_ms)),
     )

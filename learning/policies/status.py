@@ -1,4 +1,4 @@
-"""Where a policy stands. No figure comes from its evidence, whose size does not slow the read."""
+"""Where a policy stands. It reads counters and never the evidence, so its time stays flat."""
 
 from collections.abc import Iterator
 
@@ -8,8 +8,8 @@ from sqlalchemy import Connection, select
 from learning.calibration.reading import CalibrationStatus, calibration_blockers, read_calibration
 from learning.evidence.progress import Progress, read_progress
 from learning.policies.acceptance import Phase, read_acceptance
-from learning.policies.access import is_crowded_out, open_policy
-from learning.policies.blockers import Blocker, Circumstances, find_blockers
+from learning.policies.access import is_study_on_enrolled_endpoint, open_policy
+from learning.policies.blockers import Blocker, PolicyFacts, find_blockers
 from learning.policies.changes import read_wait
 from learning.policies.config import PolicyConfig
 from learning.policies.consents import load_consent
@@ -41,12 +41,12 @@ def read_policy(
     tx: Connection, actor: Actor, organization_id: str, policy_id: str, at_ms: int
 ) -> PolicyStatus:
     policy = open_policy(tx, actor, organization_id, policy_id, "evals:read")
-    now = Circumstances(
+    facts = PolicyFacts(
         config=policy.config,
         organization=get_organization(tx, actor, organization_id),
         consent=load_consent(tx, organization_id, policy.config.evidence_policy_id),
         contract=load_contract(tx, organization_id, policy.config.evaluation_contract_id),
-        crowded_out=is_crowded_out(tx, policy),
+        is_study_on_enrolled_endpoint=is_study_on_enrolled_endpoint(tx, policy),
         empty_binding_ids=_empty_binding_ids(tx, policy.config),
         costs=read_costs(tx, policy, at_ms),
     )
@@ -54,12 +54,14 @@ def read_policy(
     review, releases = read_review_progress(tx, policy), count_releases(tx, policy)
     calibration = read_calibration(tx, policy, at_ms)
     proof = view_proof(tx, stored) if (stored := find_proof(tx, policy.id)) else None
-    of_work = filter(None, [proof.blocker]) if proof else _of_work(tx, policy, calibration, at_ms)
+    work_blockers = (
+        filter(None, [proof.blocker]) if proof else _work_blockers(tx, policy, calibration, at_ms)
+    )
     return PolicyStatus(
         **msgspec.structs.asdict(policy),
         progress=progress,
-        costs=now.costs,
-        blockers=find_blockers(now, of_work),
+        costs=facts.costs,
+        blockers=find_blockers(facts, work_blockers),
         review=review,
         releases=releases,
         calibration=calibration,
@@ -68,7 +70,7 @@ def read_policy(
     )
 
 
-def _of_work(
+def _work_blockers(
     tx: Connection, policy: Policy, calibration: CalibrationStatus, at_ms: int
 ) -> Iterator[Blocker]:
     if wait := read_wait(tx, policy):

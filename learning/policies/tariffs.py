@@ -10,9 +10,8 @@ from ledger.accounts.organizations import get_organization
 from ledger.accounts.tables import bindings, credentials
 from ledger.errors import ConflictError
 from ledger.prices.cost import cost_microusd, worst_case_microusd
-from ledger.prices.overrides import layered_prices, load_overrides
+from ledger.prices.overrides import load_prices
 from ledger.prices.price import Price
-from ledger.prices.table import PriceTable
 from wire.routes import Backend
 from wire.usage import Demand, Usage
 
@@ -48,7 +47,7 @@ def tariff_of(
     held = tx.execute(select(credentials.c.kind, credentials.c.location).filter_by(**held_by)).all()
     # GEMINI_API_KEY is never stored, and is a key to the Developer API.
     backend = backend_of(held[0].kind) if held else "developer"
-    prices = layered_prices(PriceTable.bundled(), load_overrides(tx), owner.id if managed else None)
+    prices = load_prices(tx, owner.id if managed else None)
     if (price := prices.find(backend, model, at_ms)) is None:
         raise ConflictError(
             "The model has no price, so it cannot be quoted. Check its name, or have the "
