@@ -5,14 +5,19 @@ from pathlib import Path
 import click
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from gateway.cli.choices import choose, choose_organization
+from gateway.cli.choices import choose
 from gateway.cli.files import read_text, writing
-from gateway.cli.options import org_option
-from gateway.cli.session import Report, Session, with_session, with_settings
+from gateway.cli.session import (
+    Report,
+    Session,
+    with_organization,
+    with_settings,
+)
 from gateway.cli.text import moment, table
 from gateway.keyring import generate_signing_key, private_key_of, public_key_of, write_private
 from gateway.settings import Settings
 from learning.calibration.authorities import admit_authority, list_authorities, revoke_authority
+from ledger.accounts.organizations import Organization
 from ledger.errors import InvalidError
 
 
@@ -33,21 +38,17 @@ async def generate(_settings: Settings, file: Path) -> Report:
 @authority.command()
 @click.argument("name")
 @click.argument("public_key")
-@org_option
-@with_session
-async def admit(session: Session, name: str, public_key: str, org: str | None) -> Report:
+@with_organization
+async def admit(session: Session, owner: Organization, name: str, public_key: str) -> Report:
     """Trust a public key to sign the organization's reference sets."""
-    owner = await session.read(choose_organization, org)
     admitted = await session.write(admit_authority, owner.id, name, public_key)
     return Report(admitted, f"Authority {admitted.name} ({admitted.id}) is admitted.")
 
 
 @authority.command("list")
-@org_option
-@with_session
-async def list_(session: Session, org: str | None) -> Report:
+@with_organization
+async def list_(session: Session, owner: Organization) -> Report:
     """List the authorities, revoked ones too."""
-    owner = await session.read(choose_organization, org)
     found = await session.read(list_authorities, owner.id)
     rows = ((a.id, a.name, a.public_key, moment(a.revoked_at_ms)) for a in found)
     header = ("id", "name", "public key", "revoked")
@@ -56,11 +57,9 @@ async def list_(session: Session, org: str | None) -> Report:
 
 @authority.command()
 @click.argument("name")
-@org_option
-@with_session
-async def revoke(session: Session, name: str, org: str | None) -> Report:
+@with_organization
+async def revoke(session: Session, owner: Organization, name: str) -> Report:
     """Withhold every set that an authority has signed, given its id or name. This is final."""
-    owner = await session.read(choose_organization, org)
     chosen = choose(await session.read(list_authorities, owner.id), name, "authority")
     revoked = await session.write(revoke_authority, owner.id, chosen.id)
     return Report(revoked, f"Authority {revoked.name} ({revoked.id}) is revoked.")

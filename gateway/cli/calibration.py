@@ -9,13 +9,12 @@ import msgspec
 from sqlalchemy import Connection
 
 from gateway.cli.authorities import authority, read_private_key
-from gateway.cli.choices import choose, choose_endpoint
+from gateway.cli.choices import choose
 from gateway.cli.files import read_text
 from gateway.cli.label_export import Sheet
 from gateway.cli.label_import import read_labels
-from gateway.cli.options import endpoint_option, org_option
-from gateway.cli.session import Report, Session, with_session, with_settings
-from gateway.cli.text import aligned, counted, moment, printable, table
+from gateway.cli.session import Report, Session, with_policy, with_settings
+from gateway.cli.text import aligned, counted, json_text, moment, printable, table
 from gateway.settings import Settings
 from learning.calibration.admission import ReferenceSubmission, submit_references
 from learning.calibration.authorities import list_authorities
@@ -32,7 +31,7 @@ from learning.calibration.reading import CalibrationStatus, list_grader_revision
 from learning.judges.cases import case_of
 from learning.judges.stored import find_manual_text
 from learning.policies.contracts import Dimension, load_contract
-from learning.policies.enrolment import amend_policy, get_policy
+from learning.policies.enrolment import amend_policy
 from learning.policies.policy import Policy
 from learning.policies.status import read_policy
 from ledger.accounts.actors import Actor
@@ -50,14 +49,10 @@ def calibration() -> None:
 @calibration.command()
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.option("--all", "with_old", is_flag=True, help="Also those that are in a set already.")
-@org_option
-@endpoint_option
-@with_session
-async def export(
-    session: Session, folder: Path, with_old: bool, org: str | None, endpoint: str | None
-) -> Report:
+@with_policy
+async def export(session: Session, policy: Policy, folder: Path, with_old: bool) -> Report:
     """Write the reserved references to a new FOLDER, unencrypted, as a sheet to label."""
-    policy, dimensions = await session.read(_policy_of, org, endpoint)
+    dimensions = await session.database.read(_dimensions_of, policy)
     reserved = await session.read(list_reserved, policy.organization_id, policy.id, now_ms())
     wanted = [each for each in reserved if not each.unusable and (with_old or not each.in_a_set)]
     if not wanted:
@@ -96,20 +91,17 @@ async def export(
     show_default=True,
     help="How long it holds. Binding it keeps its requests that long.",
 )
-@org_option
-@endpoint_option
-@with_session
+@with_policy
 async def build(
     session: Session,
+    policy: Policy,
     file: str,
     label_source: LabelSource,
     signer: str | None,
     days: int,
-    org: str | None,
-    endpoint: str | None,
 ) -> Report:
     """Check a labelled sheet, and print its manifest."""
-    policy, dimensions = await session.read(_policy_of, org, endpoint)
+    dimensions = await session.database.read(_dimensions_of, policy)
     owner, keys, at_ms = policy.organization_id, session.keyring.master_keys(), now_ms()
     reserved = await session.read(list_reserved, owner, policy.id, at_ms)
     unusable = {each.member_id: each.unusable for each in reserved}
@@ -140,14 +132,9 @@ async def sign(_settings: Settings, file: str, key_file: str) -> Report:
 @calibration.command()
 @click.argument("file")
 @click.option("--bind", "binds", is_flag=True, help="Bind the set too, which starts paid work.")
-@org_option
-@endpoint_option
-@with_session
-async def submit(
-    session: Session, file: str, binds: bool, org: str | None, endpoint: str | None
-) -> Report:
+@with_policy
+async def submit(session: Session, policy: Policy, file: str, binds: bool) -> Report:
     """Admit a signed manifest as a reference set."""
-    policy, _ = await session.read(_policy_of, org, endpoint)
     try:
         signed = msgspec.json.decode(read_text(file), type=SignedManifest)
     except (ValueError, RecursionError) as error:
@@ -167,23 +154,17 @@ async def submit(
 
 @calibration.command()
 @click.argument("set_id", metavar="SET|none")
-@org_option
-@endpoint_option
-@with_session
-async def bind(session: Session, set_id: str, org: str | None, endpoint: str | None) -> Report:
+@with_policy
+async def bind(session: Session, policy: Policy, set_id: str) -> Report:
     """Calibrate the endpoint's graders on a set, or with `none` on no set."""
-    policy, _ = await session.read(_policy_of, org, endpoint)
     policy = await session.write(_bind, policy, None if set_id.lower() == "none" else set_id)
     return Report(policy, _bound(policy))
 
 
 @calibration.command()
-@org_option
-@endpoint_option
-@with_session
-async def status(session: Session, org: str | None, endpoint: str | None) -> Report:
+@with_policy
+async def status(session: Session, policy: Policy) -> Report:
     """Show the grader in force, and how each grader has done."""
-    policy, _ = await session.read(_policy_of, org, endpoint)
     owner = policy.organization_id
     found = await session.read(read_policy, owner, policy.id, now_ms())
     page = await session.read(list_grader_revisions, owner, policy.id, _SHOWN_REVISIONS, None)
@@ -217,13 +198,9 @@ def _figures(
     yield "Attempts left", found.attempts_left
 
 
-def _policy_of(
-    tx: Connection, actor: Actor, org: str | None, endpoint: str | None
-) -> tuple[Policy, tuple[Dimension, ...]]:
-    chosen = choose_endpoint(tx, actor, org, endpoint)
-    policy = get_policy(tx, actor, chosen.organization_id, chosen.id)
-    contract = load_contract(tx, chosen.organization_id, policy.config.evaluation_contract_id)
-    return policy, contract.definition.dimensions
+def _dimensions_of(tx: Connection, policy: Policy) -> tuple[Dimension, ...]:
+    contract = load_contract(tx, policy.organization_id, policy.config.evaluation_contract_id)
+    return contract.definition.dimensions
 
 
 def _bind(tx: Connection, actor: Actor, policy: Policy, set_id: str | None) -> Policy:
@@ -238,4 +215,4 @@ def _bound(policy: Policy) -> str:
 
 
 def _document(view: object) -> Report:
-    return Report(view, msgspec.json.format(msgspec.json.encode(view)) + b"\n")
+    return Report(view, json_text(view))

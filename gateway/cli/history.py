@@ -6,14 +6,15 @@ from typing import Any, TypeVar, get_args
 import click
 import msgspec
 
-from gateway.cli.choices import choose_organization, choose_scope
-from gateway.cli.options import cursor_option, org_option
-from gateway.cli.session import Report, Session, with_session
+from gateway.cli.choices import choose_scope
+from gateway.cli.options import org_option, page_options, together
+from gateway.cli.session import Report, Session, with_organization, with_session
 from gateway.cli.text import aligned, counted, moment, more, table
 from learning.history import reading
 from learning.history.pages import CURSOR_VERSION, Page
 from learning.history.procedures import ProcedureDetails
 from learning.history.selections import (
+    DEFAULT_LIMIT,
     EVIDENCE_KINDS,
     MAX_LIMIT,
     MAX_SCANNED_RECORDS,
@@ -27,6 +28,7 @@ from learning.history.selections import (
     ResourceSelection,
 )
 from learning.history.walks import CatalogEntry
+from ledger.accounts.organizations import Organization
 from ledger.clock import now_ms
 from ledger.errors import InvalidError, NotFoundError
 
@@ -42,17 +44,10 @@ kind_option = click.option(
     help="A procedure is a skill, and an experience is a captured request.",
 )
 name_argument = click.argument("name", metavar="[RESOURCE]", required=False)
-
-
-def paging_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Passes `text`, `limit` and `cursor`."""
-    for option in (
-        cursor_option,
-        click.option("--limit", type=click.IntRange(1, MAX_LIMIT), default=25, show_default=True),
-        click.option("--text", help="Only entries that mention this, in any letter case."),
-    ):
-        command = option(command)
-    return command
+paging_options = together(
+    click.option("--text", help="Only entries that mention this, in any letter case."),
+    page_options(DEFAULT_LIMIT, MAX_LIMIT),
+)
 
 
 @click.group()
@@ -89,12 +84,13 @@ async def list_(
 @history.command()
 @name_argument
 @kind_option
-@org_option
-@with_session
-async def show(session: Session, name: str | None, kind: ResourceKind, org: str | None) -> Report:
+@with_organization
+async def show(
+    session: Session, owner: Organization, name: str | None, kind: ResourceKind
+) -> Report:
     """Show a resource as it stands now, and the decisions that led there."""
-    company_id, entry = await _choose(session, org, kind, name)
-    reply = await _read(session, reading.read_resource, company_id, entry.resource)
+    entry = await _choose(session, owner.id, kind, name)
+    reply = await _read(session, reading.read_resource, owner.id, entry.resource)
     if isinstance(reply.details, ProcedureDetails):
         return Report(reply, [*_heading(entry), *_decisions(reply.details)])
     return Report(reply, [*_heading(entry), *_fields(reply.details.record)])
@@ -105,23 +101,22 @@ async def show(session: Session, name: str | None, kind: ResourceKind, org: str 
 @kind_option
 @click.option("--paired", is_flag=True, help="List paired comparisons, in place of submissions.")
 @paging_options
-@org_option
-@with_session
+@with_organization
 async def evidence(
     session: Session,
+    owner: Organization,
     name: str | None,
     kind: ResourceKind,
     paired: bool,
     text: str | None,
     limit: int,
     cursor: str | None,
-    org: str | None,
 ) -> Report:
     """List a resource's evidence, oldest first."""
-    company_id, entry = await _choose(session, org, kind, name)
-    bounds = _bounds(company_id, limit, cursor)
+    entry = await _choose(session, owner.id, kind, name)
+    bounds = _bounds(owner.id, limit, cursor)
     query = EvidenceQuery(entry.resource, _evidence_kind(entry.resource, paired), text, **bounds)
-    reply = await _read(session, reading.query_evidence, company_id, query)
+    reply = await _read(session, reading.query_evidence, owner.id, query)
     return Report(reply, [*_heading(entry), *_listing(reply.page, lambda each: each.evidence.id)])
 
 
@@ -130,21 +125,20 @@ async def evidence(
 @name_argument
 @kind_option
 @click.option("--paired", is_flag=True, help="Show the paired comparison alone.")
-@org_option
-@with_session
+@with_organization
 async def receipt(
     session: Session,
+    owner: Organization,
     evidence_id: str,
     name: str | None,
     kind: ResourceKind,
     paired: bool,
-    org: str | None,
 ) -> Report:
     """Show one receipt as it was recorded. EVIDENCE is an id that `history evidence` lists."""
-    company_id, entry = await _choose(session, org, kind, name)
+    entry = await _choose(session, owner.id, kind, name)
     evidence_kind = _evidence_kind(entry.resource, paired)
     selection = EvidenceSelection(entry.resource, evidence_kind, evidence_id.strip().lower())
-    reply = await _read(session, reading.read_evidence, company_id, selection)
+    reply = await _read(session, reading.read_evidence, owner.id, selection)
     # A submission's paired receipt would only say it all again.
     lines = (
         each
@@ -161,9 +155,8 @@ def _read(
 
 
 async def _choose(
-    session: Session, org: str | None, kind: ResourceKind, name: str | None
-) -> tuple[str, CatalogEntry]:
-    company_id = (await session.read(choose_organization, org)).id
+    session: Session, company_id: str, kind: ResourceKind, name: str | None
+) -> CatalogEntry:
     wanted = CatalogFilter(text=name and name.strip())
     query = CatalogQuery(kind, wanted, **_bounds(company_id, 1 if name is None else 2, None))
     page = (await _read(session, reading.query_catalog, company_id, query)).page
@@ -172,7 +165,7 @@ async def _choose(
         raise NotFoundError(f"There is no {'such ' if name else ''}{kind}{reach}.")
     if len(page.entries) > 1:
         raise InvalidError(f"That names more than one {kind}. Give an id from `history list`.")
-    return company_id, page.entries[0]
+    return page.entries[0]
 
 
 def _evidence_kind(resource: ResourceSelection, paired: bool) -> EvidenceKind:
@@ -210,11 +203,12 @@ def _decisions(details: ProcedureDetails) -> Iterator[str]:
     yield ""
     for each in record.decisions:
         yield f"{moment(each.recorded_at_millis)}  {each.to:9}  {each.reason}"
-    yield ""
-    yield (
-        f"{counted(record.qualification_count, 'pair')} in qualification and "
-        f"{record.monitoring_count:,} in monitoring: `history evidence` lists them."
-    )
+    if record.qualification_count:
+        yield ""
+        yield (
+            f"{counted(record.qualification_count, 'pair')} in qualification and "
+            f"{record.monitoring_count:,} in monitoring: `history evidence` lists them."
+        )
 
 
 def _fields(record: object) -> list[str]:

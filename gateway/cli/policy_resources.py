@@ -2,13 +2,12 @@
 
 import click
 
-from gateway.cli.choices import choose_organization
-from gateway.cli.options import org_option
-from gateway.cli.session import Report, Session, with_session
+from gateway.cli.session import Report, Session, with_organization
 from gateway.cli.text import moment, table
 from learning.policies import consents, contracts
 from learning.policies.consents import MAX_IMAGE_BYTES, MAX_RETENTION_DAYS, ConsentTerms
 from learning.policies.contracts import ContractState
+from ledger.accounts.organizations import Organization
 
 _DEFAULT_TERMS = ConsentTerms()
 
@@ -42,20 +41,18 @@ def consent() -> None:
     show_default=True,
     help="How long content is kept.",
 )
-@org_option
-@with_session
+@with_organization
 async def grant(
     session: Session,
+    owner: Organization,
     mime_types: tuple[str, ...],
     no_attachments: bool,
     max_image_bytes: int,
     retention_days: int,
-    org: str | None,
 ) -> Report:
     """Record a consent. Nothing is kept until a policy names it."""
     if no_attachments and mime_types != _DEFAULT_TERMS.allowed_mime_types:
         raise click.UsageError("Give --mime-type or --no-attachments, not both.")
-    owner = await session.read(choose_organization, org)
     terms = ConsentTerms(
         allowed_mime_types=() if no_attachments else mime_types,
         max_image_bytes=max_image_bytes,
@@ -66,11 +63,9 @@ async def grant(
 
 
 @consent.command("list")
-@org_option
-@with_session
-async def list_consents(session: Session, org: str | None) -> Report:
+@with_organization
+async def list_consents(session: Session, owner: Organization) -> Report:
     """List an organization's consents."""
-    owner = await session.read(choose_organization, org)
     found = await session.read(consents.list_consents, owner.id)
     header = ("id", "mime types", "image bytes", "days", "granted", "withdrawn")
     rows = (
@@ -89,11 +84,9 @@ async def list_consents(session: Session, org: str | None) -> Report:
 
 @consent.command()
 @click.argument("consent_id")
-@org_option
-@with_session
-async def withdraw(session: Session, consent_id: str, org: str | None) -> Report:
+@with_organization
+async def withdraw(session: Session, owner: Organization, consent_id: str) -> Report:
     """Stop capture under a consent, and have all that it kept erased. This is final."""
-    owner = await session.read(choose_organization, org)
     withdrawn = await session.write(consents.withdraw_consent, owner.id, consent_id)
     return Report(withdrawn, "Consent is withdrawn. A running gateway erases what it kept.")
 
@@ -104,21 +97,17 @@ def contract() -> None:
 
 
 @contract.command("install-starter")
-@org_option
-@with_session
-async def install_starter(session: Session, org: str | None) -> Report:
+@with_organization
+async def install_starter(session: Session, owner: Organization) -> Report:
     """Install the starter contract, unless an active copy is there."""
-    owner = await session.read(choose_organization, org)
     starter = await session.write(contracts.install_starter_contract, owner.id)
     return Report(starter, f"The starter contract is active. evaluationContractId: {starter.id}")
 
 
 @contract.command("list")
-@org_option
-@with_session
-async def list_contracts(session: Session, org: str | None) -> Report:
+@with_organization
+async def list_contracts(session: Session, owner: Organization) -> Report:
     """List an organization's contracts."""
-    owner = await session.read(choose_organization, org)
     found = await session.read(contracts.list_contracts, owner.id)
     rows = (
         (c.id, c.definition.name, c.state, ",".join(d.id for d in c.definition.dimensions))
@@ -130,34 +119,30 @@ async def list_contracts(session: Session, org: str | None) -> Report:
 
 @contract.command()
 @click.argument("contract_id")
-@org_option
-@with_session
-async def activate(session: Session, contract_id: str, org: str | None) -> Report:
+@with_organization
+async def activate(session: Session, owner: Organization, contract_id: str) -> Report:
     """Let policies use a contract, and judge new events and analyses by it."""
-    return await _set_state(session, org, contract_id, "active")
+    return await _set_state(session, owner, contract_id, "active")
 
 
 @contract.command()
 @click.argument("contract_id")
-@org_option
-@with_session
-async def retire(session: Session, contract_id: str, org: str | None) -> Report:
+@with_organization
+async def retire(session: Session, owner: Organization, contract_id: str) -> Report:
     """Take a contract out of use. Its policies go on keeping evidence, and show a blocker."""
-    return await _set_state(session, org, contract_id, "retired")
+    return await _set_state(session, owner, contract_id, "retired")
 
 
 @contract.command()
 @click.argument("contract_id")
-@org_option
-@with_session
-async def reject(session: Session, contract_id: str, org: str | None) -> Report:
+@with_organization
+async def reject(session: Session, owner: Organization, contract_id: str) -> Report:
     """Turn a proposal down. This is final."""
-    return await _set_state(session, org, contract_id, "rejected")
+    return await _set_state(session, owner, contract_id, "rejected")
 
 
 async def _set_state(
-    session: Session, org: str | None, contract_id: str, state: ContractState
+    session: Session, owner: Organization, contract_id: str, state: ContractState
 ) -> Report:
-    owner = await session.read(choose_organization, org)
     changed = await session.write(contracts.set_contract_state, owner.id, contract_id, state)
     return Report(changed, f"Contract {changed.definition.name} is {changed.state}.")

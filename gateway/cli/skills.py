@@ -2,13 +2,12 @@
 
 import click
 
-from gateway.cli.choices import choose_endpoint
 from gateway.cli.files import read_text
-from gateway.cli.options import endpoint_option, org_option
-from gateway.cli.session import Report, Session, with_session
+from gateway.cli.session import Report, Session, with_endpoint
 from gateway.cli.text import moment, table
 from learning.skills.events import list_events
 from learning.skills.publishing import SkillRevision, list_skills, publish_skill, roll_back_skill
+from ledger.accounts.endpoints import Endpoint
 from ledger.clock import now_ms
 from ledger.errors import ConflictError, NotFoundError
 
@@ -20,16 +19,18 @@ def skill() -> None:
 
 @skill.command()
 @click.argument("text", metavar="FILE", callback=lambda _ctx, _param, file: read_text(file))
-@org_option
-@endpoint_option
-@with_session
-async def publish(session: Session, text: str, org: str | None, endpoint: str | None) -> Report:
+@with_endpoint
+async def publish(session: Session, endpoint: Endpoint, text: str) -> Report:
     """Sign the text in FILE, and serve it as the endpoint's skill. `-` is standard input."""
-    chosen = await session.read(choose_endpoint, org, endpoint)
     serving = await session.write(
-        publish_skill, session.keyring.signer(), chosen.organization_id, chosen.id, text, now_ms()
+        publish_skill,
+        session.keyring.signer(),
+        endpoint.organization_id,
+        endpoint.id,
+        text,
+        now_ms(),
     )
-    return Report(serving, f"Endpoint {chosen.name} serves {_called(serving)}.")
+    return Report(serving, f"Endpoint {endpoint.name} serves {_called(serving)}.")
 
 
 @skill.command()
@@ -39,30 +40,29 @@ async def publish(session: Session, text: str, org: str | None, endpoint: str | 
     metavar="N",
     help="Revoke every revision after this one. 0 is no skill.",
 )
-@org_option
-@endpoint_option
-@with_session
-async def rollback(
-    session: Session, to: int | None, org: str | None, endpoint: str | None
-) -> Report:
+@with_endpoint
+async def rollback(session: Session, endpoint: Endpoint, to: int | None) -> Report:
     """Revoke the newest revision, and serve the one before it."""
-    chosen = await session.read(choose_endpoint, org, endpoint)
     done = await session.write(
-        roll_back_skill, session.keyring.signer(), chosen.organization_id, chosen.id, now_ms(), to
+        roll_back_skill,
+        session.keyring.signer(),
+        endpoint.organization_id,
+        endpoint.id,
+        now_ms(),
+        to,
     )
     revoked = ", ".join(map(str, done.revoked_revisions))
     return Report(
-        done, f"Revoked revision {revoked}. Endpoint {chosen.name} serves {_called(done.serving)}."
+        done,
+        f"Revoked revision {revoked}. Endpoint {endpoint.name} serves {_called(done.serving)}.",
     )
 
 
 @skill.command("list")
-@org_option
-@endpoint_option
-@with_session
-async def list_(session: Session, org: str | None, endpoint: str | None) -> Report:
+@with_endpoint
+async def list_(session: Session, endpoint: Endpoint) -> Report:
     """List an endpoint's revisions, newest first."""
-    revisions = await _revisions(session, org, endpoint)
+    revisions = await _revisions(session, endpoint)
     header = ("revision", "state", "origin", "created", "hash")
     rows = ((r.revision, r.state, r.origin, moment(r.created_at_ms), r.hash) for r in revisions)
     return Report(revisions, table(header, rows, empty="The endpoint has no skills."))
@@ -70,14 +70,10 @@ async def list_(session: Session, org: str | None, endpoint: str | None) -> Repo
 
 @skill.command()
 @click.argument("revision", type=int, required=False)
-@org_option
-@endpoint_option
-@with_session
-async def show(
-    session: Session, revision: int | None, org: str | None, endpoint: str | None
-) -> Report:
+@with_endpoint
+async def show(session: Session, endpoint: Endpoint, revision: int | None) -> Report:
     """Print the text of a revision: by default, the one being served."""
-    revisions = await _revisions(session, org, endpoint)
+    revisions = await _revisions(session, endpoint)
     if revision is None:
         found = [each for each in revisions if each.state in ("published", "active")]
     else:
@@ -92,24 +88,18 @@ async def show(
 
 
 @skill.command()
-@org_option
-@endpoint_option
-@with_session
-async def events(session: Session, org: str | None, endpoint: str | None) -> Report:
+@with_endpoint
+async def events(session: Session, endpoint: Endpoint) -> Report:
     """List what has happened to an endpoint's skills, newest first."""
-    chosen = await session.read(choose_endpoint, org, endpoint)
-    found = await session.read(list_events, chosen.organization_id, chosen.id)
+    found = await session.read(list_events, endpoint.organization_id, endpoint.id)
     rows = ((moment(e.at_ms), e.revision, e.kind, e.actor, e.detail or None) for e in found)
     header = ("time", "revision", "event", "actor", "detail")
     return Report(found, table(header, rows, empty="The endpoint has no skills."))
 
 
-async def _revisions(
-    session: Session, org: str | None, endpoint: str | None
-) -> list[SkillRevision]:
-    chosen = await session.read(choose_endpoint, org, endpoint)
+async def _revisions(session: Session, endpoint: Endpoint) -> list[SkillRevision]:
     trusted = session.keyring.trusted_keys()
-    return await session.read(list_skills, trusted, chosen.organization_id, chosen.id, now_ms())
+    return await session.read(list_skills, trusted, endpoint.organization_id, endpoint.id, now_ms())
 
 
 def _called(serving: SkillRevision | None) -> str:
