@@ -36,6 +36,15 @@ DEFAULT_CEILINGS_MICROUSD: MappingProxyType[Period, int] = MappingProxyType(
 _CEILING_RETRY_MS = 60_000
 _ALL_DAYS = range(1 << 31)
 
+# Every call runs these under the write lock, and building one takes longer than running it.
+_IS_SUSPENDED = select(organizations.c.suspended).filter_by(id=bindparam("owner"))
+_CHOSEN_CEILINGS = select(ceilings.c.period, ceilings.c.limit_microusd).filter_by(
+    organization_id=bindparam("owner")
+)
+_SERVING_CEILINGS = select(caps.c.period, caps.c.limit_microusd).filter_by(
+    scope_id=bindparam("owner"), authority="operator"
+)
+
 
 class Limit(msgspec.Struct, frozen=True, kw_only=True):
     """A cap on what the runs of some keys cost together."""
@@ -100,14 +109,8 @@ def read_exposure(tx: Connection, limit: Limit, own_job_id: str = "") -> Exposur
 
 def find_ceilings(tx: Connection, organization_id: str, at_ms: int) -> list[Ceiling]:
     """A default is never above the operator's ceiling on the organization's serving."""
-    chosen: dict[str, int]
-    chosen, serving = (
-        dict(tx.execute(select(table.c.period, table.c.limit_microusd).filter_by(**ours)).all())
-        for table, ours in (
-            (ceilings, {"organization_id": organization_id}),
-            (caps, {"scope_id": organization_id, "authority": "operator"}),
-        )
-    )
+    chosen: dict[str, int] = dict(tx.execute(_CHOSEN_CEILINGS, {"owner": organization_id}).all())
+    serving: dict[str, int] = dict(tx.execute(_SERVING_CEILINGS, {"owner": organization_id}).all())
     found = []
     for period, default in DEFAULT_CEILINGS_MICROUSD.items():
         limit = Limit(
@@ -140,7 +143,7 @@ def has_room(
 
     What is `managed` is spent on the operator's key, and so comes under its ceilings too.
     """
-    if tx.scalar(select(organizations.c.suspended).filter_by(id=payer.organization_id)):
+    if tx.scalar(_IS_SUSPENDED, {"owner": payer.organization_id}):
         raise PausedError("organization_suspended", "The organization is suspended.")
     fits, limits = True, list(payer.limits(tx, at_ms))
     if managed:

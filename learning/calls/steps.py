@@ -4,7 +4,18 @@ import hmac
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Row, case, delete, insert, select, tuple_, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    bindparam,
+    case,
+    delete,
+    insert,
+    select,
+    tuple_,
+    update,
+)
 
 from learning.calls.leases import Lease, require_lease
 from learning.calls.limits import Payer, has_room, lock_spending
@@ -33,6 +44,19 @@ _UNDER_WAY_RETRY_MS = 5_000
 
 _Row = Row[*tuple[Any, ...]]
 
+# Every call runs these under the write lock, and building one takes longer than running it.
+_NAMED = (steps.c.job_id == bindparam("job")) & (steps.c.step == bindparam("name"))
+_FIND_STEP = select(steps).where(_NAMED)
+_LOCK_STEP = _FIND_STEP.with_for_update()
+_UPDATE_STEP = update(steps).where(_NAMED, steps.c.run_id == bindparam("run"))
+_DROP_HOLD = delete(holds).filter_by(run_id=bindparam("run"))
+_LEFT = earmarks.c.left_microusd - bindparam("spent_microusd")
+_DRAW_EARMARK = (
+    update(earmarks)
+    .filter_by(job_id=bindparam("job"))
+    .values(left_microusd=case((_LEFT > 0, _LEFT), else_=0))
+)
+
 
 class Step(msgspec.Struct, frozen=True):
     payer: Payer
@@ -44,22 +68,8 @@ class Step(msgspec.Struct, frozen=True):
 
 def find_answer(tx: Connection, keys: MasterKeys, step: Step, at_ms: int) -> Answer | None:
     """None if the step must be paid for. Raises WaitingError if it may not be yet."""
-    row = tx.execute(select(steps).filter_by(job_id=step.job_id, step=step.name)).first()
-    if row is None:
-        return None
-    if row.note_id is None and row.sealed is None:
-        _require_ended(tx, row, at_ms)
-        return None
-    if row.digest != _digest(tx, keys, step):
-        return None
-    if row.note_id is None:
-        found = load_cipher(tx, keys, row.organization_id).open(row.sealed, row.run_id)
-    else:
-        note = read_notes(tx, keys, row.organization_id, [row.note_id], at_ms)[row.note_id]
-        if not isinstance(note, bytes):
-            raise MissingEvidenceError(note)
-        found = note
-    return msgspec.msgpack.decode(found, type=Answer)
+    row = tx.execute(_FIND_STEP, {"job": step.job_id, "name": step.name}).first()
+    return _stored_answer(tx, keys, step, row, at_ms) if row else None
 
 
 def reserve(
@@ -70,17 +80,17 @@ def reserve(
     if step.lease is not None:
         require_lease(tx, step.lease)
     lock_spending(tx, payer.organization_id)
-    named = (steps.c.job_id == step.job_id) & (steps.c.step == step.name)
-    # An earlier call for the step cannot then end between two of the reads that follow.
-    tx.execute(select(steps.c.step).where(named).with_for_update())
-    if answer := find_answer(tx, keys, step, at_ms):
+    # Locked, so that an earlier call for the step cannot end between two of the reads that follow.
+    earlier = tx.execute(_LOCK_STEP, {"job": step.job_id, "name": step.name}).first()
+    if earlier and (answer := _stored_answer(tx, keys, step, earlier, at_ms)):
         return answer
     _require_evidence(tx, step, at_ms)
     wanted = f"the next call, which could cost {format_usd(reserved_microusd)}"
     managed = quoted.funding == "managed"
     if not has_room(tx, payer, step.job_id, reserved_microusd, at_ms, wanted, managed=managed):
         return None
-    earlier = _delete_steps(tx, named)
+    if earlier:
+        _delete_steps(tx, (steps.c.job_id == step.job_id) & (steps.c.step == step.name))
     run = msgspec.structs.replace(
         quoted,
         id=new_run_id(payer.organization_id, at_ms),
@@ -88,7 +98,7 @@ def reserve(
         key_id=payer.key_id,
         category=step.call.category,
         started_at_ms=at_ms,
-        repeats_run_id=earlier[0].uncertain_run_id if earlier else None,
+        repeats_run_id=earlier.uncertain_run_id if earlier else None,
     )
     place = {"job_id": step.job_id, "step": step.name, "run_id": run.id}
     asked = {
@@ -115,12 +125,10 @@ def settle(
     tx: Connection, keys: MasterKeys, step: Step, run: Run, answer: Answer | None, at_ms: int
 ) -> None:
     """It needs no lease: what was paid for is recorded, even if the call had been given up."""
-    was_held = tx.execute(delete(holds).filter_by(run_id=run.id)).rowcount
+    was_held = tx.execute(_DROP_HOLD, {"run": run.id}).rowcount
     if not (was_held or make_way_for(tx, run)):
         return
-    ours = select(steps.c.step).filter_by(job_id=step.job_id, step=step.name, run_id=run.id)
-    is_wanted = tx.scalar(ours.with_for_update()) is not None
-    _record(tx, step.job_id, step.name, run)
+    is_wanted = _record(tx, step.job_id, step.name, run)
     if answer is None or not is_wanted:
         return
     content, note_id, sealed = msgspec.msgpack.encode(answer), None, None
@@ -129,8 +137,8 @@ def settle(
         (note_id,) = write_notes(tx, keys, run.organization_id, [note], at_ms)
     else:
         sealed = load_cipher(tx, keys, run.organization_id).seal(content, run.id)
-    answered = update(steps).filter_by(job_id=step.job_id, step=step.name)
-    tx.execute(answered, {"note_id": note_id, "sealed": sealed})
+    ours = {"job": step.job_id, "name": step.name, "run": run.id}
+    tx.execute(_UPDATE_STEP, ours | {"note_id": note_id, "sealed": sealed})
 
 
 def find_abandoned(tx: Connection, at_ms: int) -> list[str]:
@@ -168,7 +176,25 @@ def expire_steps(tx: Connection, at_ms: int) -> int:
         steps.c.asked_at_ms < at_ms - KEPT_MS, ~blocked
     )
     batch = [tuple(row) for row in tx.execute(old.limit(_EXPIRY_BATCH))]
-    return len(_delete_steps(tx, tuple_(steps.c.job_id, steps.c.step).in_(batch))) if batch else 0
+    return _delete_steps(tx, tuple_(steps.c.job_id, steps.c.step).in_(batch)) if batch else 0
+
+
+def _stored_answer(
+    tx: Connection, keys: MasterKeys, step: Step, row: _Row, at_ms: int
+) -> Answer | None:
+    if row.note_id is None and row.sealed is None:
+        _require_ended(tx, row, at_ms)
+        return None
+    if row.digest != _digest(tx, keys, step):
+        return None
+    if row.note_id is None:
+        found = load_cipher(tx, keys, row.organization_id).open(row.sealed, row.run_id)
+    else:
+        note = read_notes(tx, keys, row.organization_id, [row.note_id], at_ms)[row.note_id]
+        if not isinstance(note, bytes):
+            raise MissingEvidenceError(note)
+        found = note
+    return msgspec.msgpack.decode(found, type=Answer)
 
 
 def _require_ended(tx: Connection, row: _Row, at_ms: int) -> None:
@@ -187,23 +213,24 @@ def _require_evidence(tx: Connection, step: Step, at_ms: int) -> None:
         require_readable(member for _, member in places.values())
 
 
-def _record(tx: Connection, job_id: str, step_name: str, run: Run) -> None:
-    ours = update(steps).filter_by(job_id=job_id, step=step_name, run_id=run.id)
-    tx.execute(ours, {"uncertain_run_id": run.id if run.unresolved else run.repeats_run_id})
+def _record(tx: Connection, job_id: str, step_name: str, run: Run) -> bool:
+    """Put the run in the ledger, and say whether it is still its step's latest."""
+    ours = {"job": job_id, "name": step_name, "run": run.id}
+    uncertain_run_id = run.id if run.unresolved else run.repeats_run_id
+    is_latest = tx.execute(_UPDATE_STEP, ours | {"uncertain_run_id": uncertain_run_id}).rowcount > 0
     store_runs(tx, [(run, encode_run(run))])
-    left = earmarks.c.left_microusd - (run.settled_microusd + run.uncertain_microusd)
-    drawn = case((left > 0, left), else_=0)
-    tx.execute(update(earmarks).filter_by(job_id=job_id).values(left_microusd=drawn))
+    spent_microusd = run.settled_microusd + run.uncertain_microusd
+    tx.execute(_DRAW_EARMARK, {"job": job_id, "spent_microusd": spent_microusd})
     if (over_microusd := run.settled_microusd - run.attempts[-1].reserved_microusd) > 0:
         overage = upsert(tx, overages).values((run.key_id, run.id, over_microusd))
         tx.execute(overage.on_conflict_do_nothing())
+    return is_latest
 
 
-def _delete_steps(tx: Connection, where: ColumnElement[bool]) -> list[_Row]:
-    taken = delete(steps).where(where).returning(steps.c.note_id, steps.c.uncertain_run_id)
-    rows = list(tx.execute(taken))
-    delete_notes(tx, [row.note_id for row in rows if row.note_id])
-    return rows
+def _delete_steps(tx: Connection, where: ColumnElement[bool]) -> int:
+    note_ids = tx.scalars(delete(steps).where(where).returning(steps.c.note_id)).all()
+    delete_notes(tx, list(filter(None, note_ids)))
+    return len(note_ids)
 
 
 def _digest(tx: Connection, keys: MasterKeys, step: Step) -> bytes:
