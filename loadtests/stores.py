@@ -110,15 +110,14 @@ class Postgres(_Store):
     def url(self):
         return f"postgresql://dharma@{HOST}:{self.port}/postgres"
 
-    def create_database(self, template_url=None):
-        """The URL of a new database: empty, or a copy of one that nobody is connected to."""
+    def create_database(self):
+        """The URL of a new, empty database."""
         name = f"dharma_{next(self._numbers)}"
-        template = _database_name(template_url) if template_url else "template1"
-        # From version 15, the default is to write the whole copy to the log as well.
-        version = int((self.folder / "data/PG_VERSION").read_text())
-        strategy = ["--strategy=file_copy"] if version >= 15 else []
-        self._run("createdb", *self._address(), f"--template={template}", *strategy, name)
+        self._run("createdb", *self._address(), name)
         return self.url.removesuffix("postgres") + name
+
+    def execute(self, url, sql):
+        self._run("psql", "--no-psqlrc", url, "--command", sql)
 
     def drop_database(self, url):
         self._run("dropdb", *self._address(), "--force", _database_name(url))

@@ -1,22 +1,22 @@
 """An installation for each test, on each database, and nothing from the caller's environment."""
 
-import asyncio
 import os
-import shutil
-from concurrent.futures import ThreadPoolExecutor
+import ssl
+from pathlib import Path
 
+import certifi
 import hypothesis
 import pytest
+from sqlalchemy import Engine, event
 
 from gateway.installation import open_installation, set_up
 from gateway.keyring import generate_signing_key
 from gateway.settings import Settings
 from ledger.accounts.actors import Actor
 from ledger.accounts.vault import MasterKeys
-from ledger.database.engine import open_database
-from ledger.database.migrate import migrate
 from loadtests.simulator_process import start_simulator
 from loadtests.stores import Postgres, Redis
+from tests.databases import EMPTY_POSTGRES, CompiledStatements, migrated, prepare_data_folder
 from tests.gateway.harness import Gateway
 
 hypothesis.settings.register_profile(
@@ -27,6 +27,7 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("seeded")
+event.listen(Engine, "engine_connect", CompiledStatements().lend)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -37,6 +38,18 @@ def _clean_environment(tmp_path_factory):
             if name.startswith(("DHARMA_", "GEMINI_", "GOOGLE_")) or name[-6:].upper() == "_PROXY":
                 patch.delenv(name)
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data-home")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_authority(tmp_path_factory):
+    """Each new HTTP client parses every public authority's certificate, and no test needs one."""
+    first, end, _ = Path(certifi.where()).read_text("utf-8").partition(ssl.PEM_FOOTER)
+    path = tmp_path_factory.mktemp("authorities") / "one.pem"
+    path.write_text(first + end, "utf-8")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(certifi, "where", lambda: str(path))
+        patch.setenv("SSL_CERT_FILE", str(path))
         yield
 
 
@@ -67,23 +80,15 @@ def shared_gateway(shared_google, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def postgres_template(postgres):
-    return _migrated(postgres.create_database())
-
-
-@pytest.fixture(scope="session")
-def sqlite_template(tmp_path_factory):
-    path = tmp_path_factory.mktemp("template") / "dharma.db"
-    _migrated(f"sqlite:///{path}")
-    return path
+def shared_postgres_url(postgres):
+    return migrated(postgres.create_database())
 
 
 @pytest.fixture
-def postgres_url(postgres, postgres_template):
-    """A new database, migrated and not set up."""
-    url = postgres.create_database(postgres_template)
-    yield url
-    postgres.drop_database(url)
+def postgres_url(postgres, shared_postgres_url):
+    """Migrated, and empty. A test that changes the schema must create a database of its own."""
+    postgres.execute(shared_postgres_url, EMPTY_POSTGRES)
+    return shared_postgres_url
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -105,11 +110,9 @@ def settings(database_url, tmp_path):
 
 
 @pytest.fixture
-async def first(settings, sqlite_template):
+async def first(settings):
     """Sets the installation up, and gives its first ids and tokens."""
-    settings.data_dir.mkdir(mode=0o700, exist_ok=True)
-    if settings.database_url is None:
-        shutil.copy(sqlite_template, settings.sqlite_path)
+    prepare_data_folder(settings)
     return await set_up(settings)
 
 
@@ -127,15 +130,3 @@ def database(installation):
 @pytest.fixture
 def operator():
     return Actor("test", "operator")
-
-
-def _migrated(url):
-    async def run():
-        database = open_database(url)
-        await database.write(migrate)
-        await database.close()
-
-    # In a thread, so that the event loop of the test that asked first is left alone.
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(asyncio.run, run()).result()
-    return url

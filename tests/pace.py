@@ -17,6 +17,8 @@ LONGEST = (
     "tests/gateway/api/leaks/",
     "tests/gateway/process/",
 )
+# These come next. Few need a worker's shared gateway, which costs CPU from its start, even idle.
+EARLY = ("tests/gateway/api/", "tests/learning/", "tests/ledger/")
 
 
 class _ByFileOrFolder(LoadScopeScheduling):
@@ -68,4 +70,4 @@ def pytest_collection_modifyitems(config, items):
         spare = _spare_twins(items)
         config.hook.pytest_deselected(items=list(spare))
         items[:] = [item for item in items if item not in spare]
-    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
+    items.sort(key=lambda item: [not item.nodeid.startswith(each) for each in (LONGEST, EARLY)])

@@ -5,7 +5,6 @@ import functools
 import json
 import secrets
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 from cryptography.hazmat.primitives import serialization
@@ -16,6 +15,7 @@ from gateway.installation import open_installation, set_up
 from learning.policies.enrolment import enable_learning
 from ledger.accounts.actors import Actor
 from loadtests.gateway_process import GatewayProcess
+from tests.databases import prepare_data_folder, run_apart
 
 MODEL = "gemini-3.8-flash"
 PROMPT = {"contents": [{"role": "user", "parts": [{"text": "Hello"}]}]}
@@ -59,10 +59,11 @@ class Gateway(GatewayProcess):
 
     def __init__(self, folder, google, variables=None, first=None):
         folder.mkdir(exist_ok=True)
-        variables = {"DHARMA_TOKEN_URL": google.token_url, **(variables or {})}
         super().__init__(folder, google.base_url, variables)
         self.google = google
-        self.first = first or _run(set_up(self.settings))
+        if first is None:
+            prepare_data_folder(self.settings)
+        self.first = first or run_apart(set_up(self.settings))
         self.admin_url = self.url
         self.http = self._client
         self.http.timeout = 30
@@ -94,7 +95,7 @@ class Gateway(GatewayProcess):
             async with open_installation(self.settings) as installation:
                 return await installation.database.write(function, *arguments)
 
-        return _run(write())
+        return run_apart(write())
 
     def metric(self, name, **labels):
         """The sum of the samples that have this name and these labels."""
@@ -219,9 +220,3 @@ def _private_key_pem():
     key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
     form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
     return key.private_bytes(*form, serialization.NoEncryption()).decode()
-
-
-def _run(coroutine):
-    # In a thread, so that it works in a test that has an event loop of its own.
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, coroutine).result()

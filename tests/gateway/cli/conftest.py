@@ -1,7 +1,6 @@
 import asyncio
 import json
 import shlex
-import shutil
 
 import pytest
 from click.testing import CliRunner
@@ -10,6 +9,7 @@ from gateway.cli.main import main
 from gateway.installation import open_installation
 from gateway.settings import load_settings
 from ledger.accounts.onboarding import NewTenant
+from tests.databases import prepare_data_folder
 from tests.ledger.books import Books
 
 
@@ -79,9 +79,7 @@ def blank(settings, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def cli(blank, settings, sqlite_template):
-    if settings.database_url is None:
-        settings.data_dir.mkdir()
-        shutil.copy(sqlite_template, settings.sqlite_path)
+def cli(blank, settings):
+    prepare_data_folder(settings)
     blank.first = blank.json("init")
     return blank

@@ -8,9 +8,9 @@ from playwright.sync_api import expect
 
 from gateway.installation import open_installation
 from ledger.accounts.onboarding import NewTenant
+from tests.databases import run_apart
 from tests.gateway.api.historian import append_pairs, arm, pair
 from tests.gateway.console.browsing import Session
-from tests.gateway.harness import _run
 from tests.learning.release.rig import add_release
 
 PAIRS = 1_010
@@ -30,7 +30,7 @@ def file_pairs(tenant, pairs, *, opening=False):
             keys = installation.keyring.master_keys()
             await installation.database.write(append_pairs, keys, tenant.endpoint_id, pairs)
 
-    _run(write())
+    run_apart(write())
 
 
 @pytest.fixture(scope="module")

@@ -11,8 +11,9 @@ from gateway import __version__
 from gateway.console.diffs import diff_lines
 from gateway.installation import open_installation
 from ledger.accounts.organizations import OrganizationChange, change_organization
+from tests.databases import run_apart
 from tests.gateway.console.browsing import Session
-from tests.gateway.harness import OPERATOR, Gateway, _run
+from tests.gateway.harness import OPERATOR, Gateway
 from tests.learning.release.rig import Rig, shrink
 from tests.learning.review.bench import MODEL, Bench
 
@@ -60,7 +61,7 @@ def site(shared_google, tmp_path_factory):
     with Gateway(tmp_path_factory.mktemp("learned"), shared_google) as gateway:
         with pytest.MonkeyPatch.context() as patch:
             shrink(patch, 3)
-            learned, other, in_canary = _run(learn(gateway.settings, gateway.first))
+            learned, other, in_canary = run_apart(learn(gateway.settings, gateway.first))
         gateway.start()
         owner = f"/orgs/{gateway.first.organization_id}"
 
