@@ -5,12 +5,12 @@ from typing import TypeVar
 
 import msgspec
 
-from wire.document import decode_mending, parse_leniently, text_of
+from wire.document import decode_mending, field_value, raw_field, text_of
 from wire.references import resource_name
 from wire.reply import MAX_TOKEN_COUNT, Reading, read_reply
 from wire.request import Body, BodyError, read_body
 from wire.usage import Usage
-from wire.workload import Workload, field_of
+from wire.workload import Workload
 
 T = TypeVar("T")
 
@@ -80,8 +80,18 @@ class Batch(_Shape, frozen=True):
         return filter(None, map(_reading, results))
 
 
+class _Page(_Shape, frozen=True):
+    operations: tuple[Batch, ...] = ()
+
+
 def read_batch(body: bytes) -> Batch | None:
     return _decode(body, Batch)
+
+
+def read_batch_page(body: bytes) -> tuple[Batch, ...]:
+    """The batches on one page of a list."""
+    page = _decode(body, _Page)
+    return page.operations if page else ()
 
 
 def read_result_line(line: bytes) -> Reading | None:
@@ -93,23 +103,23 @@ def read_result_line(line: bytes) -> Reading | None:
 def read_batch_input(body: Body) -> str | Workload:
     """The name of the input file, or the inline requests. Raises BodyError."""
     source = _child(_child(body, "batch"), "inputConfig", "input_config")
-    file_name = field_of(source, "fileName", "file_name")
-    if (file_name is None) == (field_of(source, "requests") is None):
+    file_name = field_value(source, "fileName", "file_name")
+    if (file_name is None) == (raw_field(source, "requests") is None):
         raise BodyError("`batch.inputConfig` needs either `fileName` or `requests`.")
     if file_name is not None:
-        name = resource_name(text_of(parse_leniently(file_name)))
+        name = resource_name(text_of(file_name))
         return name if "/" in name else f"files/{name}"
-    listed = field_of(_child(source, "requests"), "requests") or b"[]"
+    listed = raw_field(_child(source, "requests"), "requests") or b"[]"
     workload = Workload()
-    for item in (
-        msgspec.json.decode(listed, type=list[msgspec.Raw]) if listed[:1] == b"[" else [listed]
-    ):
+    # Google takes one item for a list.
+    array = listed if listed.startswith(b"[") else b"[%b]" % listed
+    for item in msgspec.json.decode(array, type=list[msgspec.Raw]):
         workload.add(bytes(item))
     return workload
 
 
 def _child(body: Body, name: str, snake_case: str | None = None) -> Body:
-    value = field_of(body, name, snake_case)
+    value = raw_field(body, name, snake_case)
     if value is None or not value.startswith(b"{"):
         raise BodyError(f"`{name}` must be an object.")
     return read_body(value)

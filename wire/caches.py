@@ -5,10 +5,9 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from wire.document import count_of, fields, model_id, parse_leniently, text_of
+from wire.document import count_of, field_value, fields, model_id, parse_leniently, text_of
 from wire.reply import MAX_TOKEN_COUNT
 from wire.request import Body, BodyError
-from wire.workload import field_of
 
 DEFAULT_LIFETIME_MS = 3_600_000
 
@@ -42,13 +41,13 @@ def read_cache(body: bytes) -> Cache | None:
 def asked_end_ms(body: Body, now_ms: int) -> int:
     """The latest that the cache can end if Google does as the body asks. Raises BodyError."""
     ends = []
-    if (ttl := field_of(body, "ttl")) is not None:
-        duration = _DURATION.fullmatch(text_of(parse_leniently(ttl)))
+    if (ttl := field_value(body, "ttl")) is not None:
+        duration = _DURATION.fullmatch(text_of(ttl))
         if duration is None:
             raise BodyError('`ttl` must be a number of seconds, written like "300s".')
         ends.append(now_ms + int(float(duration[1]) * 1000))
-    if (expiry := field_of(body, "expireTime", "expire_time")) is not None:
-        if (at_ms := moment_ms(parse_leniently(expiry))) is None:
+    if (expiry := field_value(body, "expireTime", "expire_time")) is not None:
+        if (at_ms := moment_ms(expiry)) is None:
             raise BodyError('`expireTime` must be a time, written like "2027-01-31T09:00:00Z".')
         ends.append(at_ms)
     return max(ends, default=now_ms + DEFAULT_LIFETIME_MS)

@@ -50,7 +50,7 @@ def translate_chat(request: Object, model: str) -> Translation:
         del translation.others["serviceTier"]
     translation.config |= renamed(options, {"thinking_config": "thinkingConfig"})
     if request.keys() - _TRANSLATED or options.keys() - {*_GOOGLE_OPTIONS, "thinking_config"}:
-        translation.lack()
+        translation.note_untranslated()
     return translation
 
 
@@ -58,7 +58,7 @@ def _add_message(translation: Translation, message: Object) -> None:
     role = message.get("role")
     parts = [_part(each) for each in listed(message.get("content")) if each != ""]
     if None in parts:
-        translation.lack_input()
+        translation.note_missing_input()
     known = [part for part in parts if part is not None]
     texts = [part["text"] for part in known if "text" in part]
     if role in INSTRUCTION_ROLES:
@@ -76,7 +76,7 @@ def _add_message(translation: Translation, message: Object) -> None:
         translation.add_parts("user", [{"functionResponse": response}])
         translation.add_parts("user", [part for part in known if "text" not in part])
     else:
-        translation.lack_input()
+        translation.note_missing_input()
 
 
 def _part(content: object) -> Object | None:

@@ -1,4 +1,4 @@
-"""JSON of the other dialects as plain values, read without trusting its shape."""
+"""JSON as plain values, read without trusting its shape."""
 
 import json
 import re
@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from wire.references import REFERRING_FIELDS, folded, is_public, resource_name
+from wire.json_layout import LayoutError
+from wire.references import REFERRING_FIELDS, VOICE_FIELDS, folded, referenced_name
 from wire.request import Body, BodyError
 from wire.routes import MODEL_ID
 
@@ -32,6 +33,20 @@ def read_document(body: Body) -> Object:
         raise BodyError("The body holds a number that is too long to read.") from None
 
 
+def raw_field(body: Body, name: str, snake_case: str | None = None) -> bytes | None:
+    """A top-level field's JSON. Raises BodyError if it is set twice."""
+    try:
+        slot = body.find(name, snake_case or name)
+    except LayoutError:
+        raise BodyError(_REPEATED) from None
+    return None if slot is None else body.text[slot.start : slot.end]
+
+
+def field_value(body: Body, name: str, snake_case: str | None = None) -> object:
+    """As `raw_field`, but decoded."""
+    return parse_leniently(raw_field(body, name, snake_case) or b"null")
+
+
 def parse_leniently(data: bytes) -> object:
     """None for anything that is not JSON."""
     try:
@@ -41,6 +56,7 @@ def parse_leniently(data: bytes) -> object:
 
 
 def decode_mending(data: bytes) -> object:
+    """Decode JSON, with a `?` for each half of a surrogate pair. Raises ValueError."""
     try:
         return msgspec.json.decode(data)
     except msgspec.DecodeError:
@@ -100,7 +116,7 @@ def find_references(document: Object, media_fields: Collection[str]) -> set[str]
     model = text_of(document.get("model"))
     found = {model} if model.startswith("projects/") else set()
     media = frozenset(map(folded, media_fields))
-    referring = REFERRING_FIELDS | media
+    referring = REFERRING_FIELDS | VOICE_FIELDS | media
 
     def walk(node: object, name: str, in_result: bool) -> None:
         if isinstance(node, list):
@@ -113,18 +129,17 @@ def find_references(document: Object, media_fields: Collection[str]) -> set[str]
             for key, value in node.items() if in_result else members.items():
                 if key not in _FREE_FORM:
                     walk(value, folded(key) if counts else "", in_result or key == "result")
-        elif name in (media if in_result else referring) and _is_reference(text_of(node), name):
-            found.add(resource_name(text_of(node)))
+        elif name in (media if in_result else referring) and (held := _named(name, text_of(node))):
+            found.add(held)
 
     walk(document, "", False)
     return found
 
 
-def _is_reference(value: str, name: str) -> bool:
-    if name.endswith("data"):
-        # Media comes as base64, though Vertex takes a URI in its place.
-        return "://" in value[:16] and not is_public(value)
-    return bool(value) and not value.startswith("data:") and not is_public(value)
+def _named(field: str, value: str) -> str | None:
+    # Media comes as base64 or a data URL, though Vertex takes a URI in place of either.
+    is_inline = "://" not in value[:16] if field.endswith("data") else value.startswith("data:")
+    return None if is_inline else referenced_name(field, value)
 
 
 def _unrepeated(pairs: list[tuple[str, object]]) -> Object:

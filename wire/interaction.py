@@ -59,7 +59,7 @@ def translate_interaction(request: Object) -> Translation:
     translation = Translation()
     if earlier := request.get("previous_interaction_id") or request.get("continuation_token"):
         # Whoever reads it must know that there were earlier turns, and so must a skill's scope.
-        translation.lack_input("server_history")
+        translation.note_missing_input("server_history")
         translation.add_parts("user", [{"text": f"[Earlier turns are not shown: {earlier}]"}])
         translation.add_parts("model", [{"text": "[Earlier answers are not shown.]"}])
     translation.instructions.append(text_of(request.get("system_instruction")))
@@ -75,7 +75,7 @@ def translate_interaction(request: Object) -> Translation:
     if settings := [_safety(fields(each)) for each in listed(request.get("safety_settings"))]:
         translation.others["safetySettings"] = settings
     if request.keys() - _TRANSLATED:
-        translation.lack()
+        translation.note_untranslated()
     return translation
 
 
@@ -113,7 +113,7 @@ def _parts(translation: Translation, contents: list[object]) -> list[Object]:
             data, uri = text_of(content.get("data")), text_of(content.get("uri"))
             parts.append(media_part(mime_type, data=data, uri=uri))
             if content.keys() - _MEDIA_FIELDS:
-                translation.lack()
+                translation.note_untranslated()
         elif kind == "function_call":
             name = text_of(content.get("name"))
             translation.function_names[text_of(content.get("id"))] = name
@@ -121,7 +121,7 @@ def _parts(translation: Translation, contents: list[object]) -> list[Object]:
         elif kind == "function_result":
             parts.append({"functionResponse": _response(translation, content)})
         else:
-            translation.lack_input()
+            translation.note_missing_input()
     return parts
 
 
@@ -149,7 +149,7 @@ def _add_config(translation: Translation, config: Object) -> None:
     elif choice is not None:
         translation.choose_tools(choice, [])
     if config.keys() - _TRANSLATED_CONFIG:
-        translation.lack()
+        translation.note_untranslated()
 
 
 def _add_formats(translation: Translation, request: Object) -> None:
@@ -160,7 +160,7 @@ def _add_formats(translation: Translation, request: Object) -> None:
         answer = fields(written)
         if (kind := answer.get("type")) in _MEDIA:
             modalities.append(text_of(kind).upper())
-            translation.lack()
+            translation.note_untranslated()
         elif kind != "text":
             # In the older form it is the schema itself.
             translation.ask_for_json(written)

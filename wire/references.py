@@ -1,4 +1,4 @@
-"""The names of what lives in a Google project: files, caches, stores and bucket objects."""
+"""The names of what lives in a Google project: files, caches, voices, buckets and so on."""
 
 import re
 from urllib.parse import unquote
@@ -6,6 +6,8 @@ from urllib.parse import unquote
 MAX_NAME_LENGTH = 1024
 MAX_REFERENCES = 5_000
 _MAX_FOLDER_DEPTH = 16
+# What Vertex puts before a name or a path. We call it the name's place.
+PLACE = r"projects/[\w.:-]{1,128}/locations/[\w-]{1,64}/"
 
 # The fields, in any dialect, whose strings name something in the project. Compare `folded` names.
 REFERRING_FIELDS = frozenset(
@@ -13,12 +15,17 @@ REFERRING_FIELDS = frozenset(
         *("cachedcontent", "filesearchstorenames", "fileuri", "kmskeyname"),
         *("gcsuri", "outputuriprefix", "storageuri"),
         *("datastore", "datastores", "engine", "ragcorpora", "ragcorpus"),
+        # Model Armor's.
+        *("prompttemplatename", "responsetemplatename"),
         # Vertex sends what these unlock to whichever API the call names for grounding.
         *("apikeysecret", "apikeysecretversion", "credentialsecret", "serviceaccount"),
     }
 )
+# These name a voice that the project stores, or else one that is open to all.
+VOICE_FIELDS = frozenset({"voice", "voicename"})
 
-_WEB_URL = re.compile(r"https?://(?P<host>[a-z0-9.-]+)(?:[/?#]|$)", re.IGNORECASE)
+_STORED_VOICE_PREFIXES = ("voice_", "voices/", "projects/")
+_WEB_URL = re.compile(r"https?://(?P<host>[a-z0-9.-]+)(?::[0-9]+)?(?:[/?#]|$)", re.IGNORECASE)
 _GOOGLE_HOST = re.compile(r"(?:^|\.)(?:googleapis\.com|google\.com)\.?$", re.IGNORECASE)
 _FILE_PATH = re.compile(r"/v1\w*/files/")
 _FILE_URL = re.compile(
@@ -26,12 +33,22 @@ _FILE_URL = re.compile(
     r"(?::download)?(?:\?alt=media)?"
 )
 _FILES_HOST = "generativelanguage.googleapis.com"
-_PLACE = re.compile(r"projects/[\w.:-]+/locations/[\w-]+/")
+_PLACE = re.compile(PLACE)
 
 
 def folded(field: str) -> str:
     """A field's name without case or underscores, since Google takes two spellings."""
     return field.replace("_", "").lower()
+
+
+def referenced_name(field: str, value: str) -> str | None:
+    """What a referring or voice field names in the project. None if anybody may use it."""
+    if field not in VOICE_FIELDS:
+        return None if is_public(value) else resource_name(value)
+    # Google's own voices are plain names, and a `voicekey_` is its holder's own secret.
+    if not value.strip().lower().startswith(_STORED_VOICE_PREFIXES):
+        return None
+    return resource_name(value if "/" in value else f"voices/{value}")
 
 
 def resource_name(reference: str) -> str:
@@ -47,7 +64,7 @@ def resource_name(reference: str) -> str:
 
 
 def held_name(name: str) -> tuple[str, str]:
-    """A name's project and location, and the rest. What cannot be on record has no rest."""
+    """A name's place, and the rest of it. Both are empty for a name that cannot be on record."""
     if len(name) > MAX_NAME_LENGTH or not name.isprintable():
         return "", ""
     place = _PLACE.match(name)

@@ -2,6 +2,7 @@
 
 import re
 
+from wire.references import PLACE
 from wire.routes import MODEL_ID, Backend, Operation, Route
 
 # Where a client sends an upload's chunks. It is ours, and Google has no such path.
@@ -73,7 +74,7 @@ _VERTEX: _Rows = (
 )
 
 _DEVELOPER_VERSION = "/(?P<version>v1|v1beta|v1alpha)/"
-_VERTEX_VERSION = r"/(?P<version>v1|v1beta1)/(?:projects/[\w.:-]{1,128}/locations/[\w-]{1,64}/)?"
+_VERTEX_VERSION = f"/(?P<version>v1|v1beta1)/(?:{PLACE})?"
 _PREFIXES: tuple[tuple[Backend, str, _Rows], ...] = (
     ("developer", _DEVELOPER_VERSION, _DEVELOPER),
     ("developer", f"/upload{_DEVELOPER_VERSION}", _UPLOADS),

@@ -10,7 +10,7 @@ from wire.document import Object, fields, is_true, listed, text_of
 JSON = "application/json"
 ENUM = "text/x.enum"
 
-_MIME_TYPES = (("APPLICATION_JSON", JSON), (JSON, JSON), (ENUM, ENUM))
+_MIME_TYPES = {"APPLICATION_JSON": JSON, JSON: JSON, ENUM: ENUM}
 # Protocol buffers may write these as strings.
 _COUNTS = (
     ("min_items", "minItems"),
@@ -41,7 +41,7 @@ def read_format(request: Object) -> ResponseFormat | None:
     texts = (fields(fields(each).get("text")) for each in listed(config.get("response_format")))
     newer = next(filter(None, texts), {})
     named = text_of(config.get("response_mime_type") or newer.get("mime_type"))
-    mime_type = dict(_MIME_TYPES).get(named)
+    mime_type = _MIME_TYPES.get(named)
     if "response_schema" in config:
         return ResponseFormat(mime_type or JSON, config["response_schema"], is_openapi=True)
     schema = config.get("response_json_schema", newer.get("schema"))

@@ -15,14 +15,14 @@ from wire.reply import Reading, read_reply
 # Why a translation would not do for a replay: Google holds the earlier turns, or the call has a
 # field that generateContent lacks.
 Gap = Literal["server_history", "no_equivalent"]
-# Where a translation says so.
+# The field in which a translation gives its gap.
 GAP_FIELD = "untranslated"
 
 _MODES = {"auto": "AUTO", "none": "NONE", "any": "ANY", "required": "ANY", "validated": "VALIDATED"}
 
 
 class Translation:
-    """A request, as it is built up."""
+    """A generateContent request, as it is built up."""
 
     def __init__(self) -> None:
         self.instructions: list[str] = []
@@ -37,10 +37,10 @@ class Translation:
         self._functions: list[Object] = []
         self._server_tools: list[Object] = []
 
-    def lack(self) -> None:
+    def note_untranslated(self) -> None:
         self.gap = self.gap or "no_equivalent"
 
-    def lack_input(self, gap: Gap = "no_equivalent") -> None:
+    def note_missing_input(self, gap: Gap = "no_equivalent") -> None:
         self.gap, self.lacks_input = self.gap or gap, True
 
     def add_parts(self, role: Literal["user", "model"], parts: list[Object]) -> None:
@@ -61,7 +61,7 @@ class Translation:
 
     def choose_tools(self, mode: object, allowed: list[object]) -> None:
         if not isinstance(mode, str) or mode not in _MODES:
-            self.lack()
+            self.note_untranslated()
             return
         calling: Object = {"mode": _MODES[mode]}
         if allowed:

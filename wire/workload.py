@@ -7,10 +7,9 @@ import re
 
 import msgspec
 
-from wire.document import model_id, parse_leniently
-from wire.json_layout import LayoutError
+from wire.document import model_id, parse_leniently, raw_field
 from wire.references import MAX_REFERENCES, folded
-from wire.request import Body, BodyError, read_body
+from wire.request import BodyError, read_body
 from wire.survey import READ_FIELDS, survey
 from wire.usage import Demand
 
@@ -49,13 +48,13 @@ class Workload(msgspec.Struct):
     def add(self, item: bytes, unseen_bytes: int = 0) -> None:
         """Take a request, bare or under `request`. Raises BodyError."""
         body = outer = read_body(item)
-        if (inner := field_of(outer, "request")) is not None:
+        if (inner := raw_field(outer, "request")) is not None:
             body = read_body(inner)
             if not _WRAPPER_FIELDS.issuperset(outer.fields or ()):
                 self.references |= survey(outer, generates=True)[1]
         demand, references = survey(body, generates=True)
         self.references |= references
-        if (model := field_of(body, "model")) and len(self.models) < _MAX_MODELS:
+        if (model := raw_field(body, "model")) and len(self.models) < _MAX_MODELS:
             self.models.add(model_id(parse_leniently(model)))
         self.text_bytes += demand.text_bytes + unseen_bytes
         shape = _encode(_rounded_up(demand, unseen_bytes))
@@ -109,15 +108,6 @@ class LineReader(msgspec.Struct):
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_demand = msgspec.msgpack.Decoder(Demand).decode
-
-
-def field_of(body: Body, name: str, snake_case: str | None = None) -> bytes | None:
-    """A field's JSON. Raises BodyError if it is in doubt which value Google would read."""
-    try:
-        slot = body.find(name, snake_case or name)
-    except LayoutError:
-        raise BodyError("A field is set twice.") from None
-    return None if slot is None else body.text[slot.start : slot.end]
 
 
 def _rounded_up(demand: Demand, unseen_bytes: int) -> Demand:

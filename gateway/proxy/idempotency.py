@@ -36,7 +36,7 @@ async def claim(gateway: Gateway, call: Call) -> bool:
         run_id=new_run_id(call.caller.tenant.id, now_ms()),
         journal_id=gateway.journal.id,
         expires_at_ms=now_ms() + KEPT_MS,
-        session_key=_session_key(call),
+        session_key=session_key_of(call),
     )
     try:
         standing = await _claim_or_wait(gateway, call, ours)
@@ -69,7 +69,8 @@ def _request_digest(call: Call, key: bytes) -> bytes:
     return digest.digest()
 
 
-def _session_key(call: Call) -> int:
+def session_key_of(call: Call) -> int:
+    """What a withdrawal finds the call's session by, or 0 if it names none."""
     session_id = call.downstream.headers.get(b"x-dharma-session-id")
     if not session_id:
         return 0

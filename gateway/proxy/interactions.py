@@ -16,6 +16,7 @@ from wire.interaction import (
     InteractionFolding,
     translate_interaction,
 )
+from wire.references import PLACE
 from wire.reply import Reading
 from wire.request import BodyError, read_body
 from wire.routes import Backend, Operation, Route
@@ -23,8 +24,7 @@ from wire.span import Composition
 from wire.text_span import compose_interaction
 
 _PATH = re.compile(
-    r"/(?P<version>v1|v1beta|v1alpha|v1beta1)/"
-    r"(?P<project>projects/[\w.:-]{1,128}/locations/[\w-]{1,64}/)?"
+    f"/(?P<version>v1|v1beta|v1alpha|v1beta1)/(?P<place>{PLACE})?"
     rf"interactions(?:/(?P<id>{INTERACTION_ID})(?P<cancel>/cancel)?)?"
 )
 # By method, and by whether the path has an id and `/cancel`.
@@ -51,7 +51,7 @@ class InteractionsDialect:
         operation = found and _OPERATIONS.get((method, bool(found["id"]), bool(found["cancel"])))
         if not found or not operation:
             return None
-        vertex = found["project"] or found["version"] == "v1beta1"
+        vertex = found["place"] or found["version"] == "v1beta1"
         name = f"interactions/{found['id']}" if found["id"] else ""
         return Route("vertex" if vertex else "developer", found["version"], operation, "", name)
 
@@ -124,7 +124,8 @@ def _parse_creation(route: Route, data: bytes) -> Request:
     )
     feature = next((f"`{name}`" for name in ("agent", "environment") if name in document), None)
     stored = None if document.get("store") is False else "at_once"
-    stored = "in_background" if is_true(document.get("background")) else stored
+    if is_true(document.get("background")):
+        stored = "in_background"
     return msgspec.structs.replace(
         request, unpriced_feature=feature, stored=stored, follows=follows
     )

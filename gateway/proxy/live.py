@@ -18,7 +18,7 @@ from gateway.proxy.ingress import Monitor
 from gateway.proxy.live_client import ClientSocket, Closing
 from gateway.proxy.live_dialect import SOCKET_METHOD, LiveDialect, ephemeral_token_refusal
 from gateway.proxy.live_meter import LiveMeter
-from gateway.proxy.refusal import ClientGoneError, RefusalError, unavailable
+from gateway.proxy.refusal import ClientGoneError, RefusalError, overloaded, unavailable
 from gateway.proxy.turns import Turns
 from gateway.upstream.sockets import HandshakeError, open_socket
 from wire.live import MAX_REASON_BYTES, ClientMessage, read_client_message, with_model
@@ -83,7 +83,7 @@ class _Session:
     async def _check_handshake(self) -> None:
         gateway, path = self._gateway, self._downstream.path
         if gateway.open_calls.size > gateway.settings.max_open_calls:
-            raise unavailable("OVERLOADED", "The gateway has too many calls under way.")
+            raise overloaded()
         if path.endswith("Constrained"):
             raise ephemeral_token_refusal()
         if LiveDialect.route(SOCKET_METHOD, path) is None:
@@ -95,7 +95,7 @@ class _Session:
         self._memory = gateway.request_memory.share(call.caller.tenant.id)
 
     async def _read(self, data: bytes) -> ClientMessage:
-        """It is counted with the setup, which is kept for the whole session."""
+        """Parse a message. It counts against the tenant's memory, as the setup does throughout."""
         assert self._memory is not None
         if not await self._memory.grow(len(self._setup) + len(data), ROOM_WAIT_SECONDS):
             raise unavailable("OVERLOADED", "Too many large messages are under way.")

@@ -45,7 +45,9 @@ class LiveDialect(GeminiDialect):
             raise ephemeral_token_refusal()
         message = read_client_message(data)
         route = msgspec.structs.replace(route, model=message.model)
-        return Request(route, "sse", "", message.body, message.demand, message.references, False)
+        return Request(
+            route, "sse", "", message.body, message.demand, message.references, generates=False
+        )
 
     def prepare(self, request: Request, backend: Backend, skill_text: str | None) -> Outbound:
         version = version_for(request.route, backend, None)

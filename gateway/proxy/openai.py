@@ -18,6 +18,7 @@ from wire.document import (
     require_model,
 )
 from wire.events import EventReader, fold_reply
+from wire.references import PLACE
 from wire.reply import Reading
 from wire.request import Body, read_body
 from wire.routes import MODEL_ID, Backend, Operation, Route
@@ -29,10 +30,7 @@ _DEVELOPER = re.compile(
     r"/v1beta/(?:(?:openai/)?(?P<posted>chat/completions|embeddings)"
     rf"|openai/models(?:/(?:models/)?(?P<model>{MODEL_ID}))?)"
 )
-_VERTEX = re.compile(
-    r"/(?P<version>v1|v1beta1)/(?:projects/[\w.:-]{1,128}/locations/[\w-]{1,64}/)?"
-    r"endpoints/openapi/chat/completions"
-)
+_VERTEX = re.compile(f"/(?P<version>v1|v1beta1)/(?:{PLACE})?endpoints/openapi/chat/completions")
 _POSTED: dict[str, Operation] = {"chat/completions": "chatCompletions", "embeddings": "embeddings"}
 _ON_OTHER_BACKEND: dict[Backend, str] = {
     "developer": "the Developer API. Use the base URL /v1beta/openai, with a bare model name.",

@@ -12,8 +12,8 @@ from gateway.proxy.refusal import RefusalError, unavailable
 from ledger.clock import now_ms
 from ledger.errors import NotFoundError, UnavailableError
 from ledger.prices.cost import estimated_usage
-from ledger.resources.followups import Followup, Result, Storage, open_followup, put_off_deletion
-from ledger.resources.holdings import Asker, Holding, forget_holding, locate, record_holding
+from ledger.resources.followups import Followup, Result, Storage, open_followup
+from ledger.resources.holdings import Asker, Holding, locate, record_holding
 from wire.references import MAX_REFERENCES, held_name, kind_of
 from wire.usage import Usage
 
@@ -38,7 +38,7 @@ async def find_holdings(
     if call.uses_own_key:
         return {}
     if len(references) > MAX_REFERENCES:
-        message = f"A request may refer to {MAX_REFERENCES} files at most."
+        message = f"A request may refer to {MAX_REFERENCES} resources at most."
         raise RefusalError(400, "TOO_MANY_REFERENCES", message)
     try:
         found = await needed(gateway.database.read(locate, asker_of(call), references, now_ms()))
@@ -80,13 +80,12 @@ async def record(
         place=place,
         created_at_ms=now_ms(),
         expires_at_ms=expires_at_ms,
-        workload=workload,
         first_interaction=call.first_interaction,
     )
 
     def write(tx: Connection) -> None:
         if not call.uses_own_key:
-            record_holding(tx, holding)
+            record_holding(tx, holding, workload)
         if followup is not None:
             open_followup(tx, followup)
 
@@ -126,26 +125,8 @@ def followup_of(
     )
 
 
-async def forget(gateway: Gateway, call: Call, name: str) -> None:
-    """Google has deleted it."""
-    owner = call.caller.tenant.id
-    await recorded(
-        gateway.database.write(forget_holding, owner, call.credential.id, held_name(name)[1])
-    )
-
-
-async def deletion_is_put_off(gateway: Gateway, call: Call, name: str) -> bool:
-    """True if its charge is yet to be read from it. Google must then not be asked to delete it."""
-    if call.uses_own_key:
-        return False
-    owner = call.caller.tenant.id
-    return await needed(
-        gateway.database.write(put_off_deletion, owner, held_name(name)[1], now_ms())
-    )
-
-
 async def needed(transaction: Awaitable[T]) -> T:
-    """One that a call needs before it can leave."""
+    """Await a transaction that the call needs before it can leave. An outage refuses the call."""
     try:
         return await transaction
     except UnavailableError:
@@ -153,7 +134,7 @@ async def needed(transaction: Awaitable[T]) -> T:
 
 
 async def recorded(transaction: Awaitable[T]) -> T:
-    """One that records what Google has done."""
+    """Await a transaction that records what Google has done. An outage fails the call."""
     try:
         return await transaction
     except UnavailableError:

@@ -26,7 +26,6 @@ def translated_request(
         text_bytes=max(demand.text_bytes, len(translated.sent.data) - media_bytes),
         by_reference=demand.by_reference or bool(references) or translation.lacks_input,
     )
-
     return Request(
         route,
         "sse" if streamed else "unary",
@@ -34,7 +33,7 @@ def translated_request(
         body,
         demand,
         seen | references,
-        True,
+        generates=True,
         translated=translated,
     )
 

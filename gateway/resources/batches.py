@@ -1,19 +1,23 @@
 """Batches. One is reserved when it is made, and a follow-up charges it when it has ended."""
 
 import asyncio
+from collections.abc import Iterable
 
 import msgspec
+from sqlalchemy import Connection
 
 from gateway.proxy.call import Call, Gateway
-from gateway.proxy.ownership import find_holdings, record_pending, recorded
+from gateway.proxy.ownership import find_holdings, needed, record_pending, recorded
 from gateway.proxy.refusal import RefusalError
 from gateway.resources.handlers import Forward, unreadable_reply
+from gateway.resources.listing import List
 from ledger.clock import now_ms
 from ledger.prices.bounds import batch_worst_case_microusd
 from ledger.prices.cost import estimated_usage
 from ledger.prices.price import Price
 from ledger.resources.followups import note_result
-from wire.batches import read_batch
+from ledger.resources.holdings import read_workload
+from wire.batches import Batch, read_batch, read_batch_page
 from wire.usage import Demand
 from wire.workload import Workload
 
@@ -34,8 +38,8 @@ class CreateBatch(Forward):
     async def admit(self, gateway: Gateway, call: Call) -> None:
         if self._file is not None:
             holding = (await find_holdings(gateway, call, [self._file])).get(self._file)
-            if holding is not None and holding.workload is not None:
-                plain = call.caller.tenant.cipher.open(holding.workload, holding.name)
+            if holding and (sealed := await needed(gateway.database.read(read_workload, holding))):
+                plain = call.caller.tenant.cipher.open(sealed, holding.name)
                 self._workload = msgspec.msgpack.decode(plain, type=Workload)
         workload, model = self._workload, call.request.route.model
         if workload.fault and (call.shared or call.caller.caps or call.caller.limits.models):
@@ -69,19 +73,27 @@ class CreateBatch(Forward):
         mean = Demand(text_bytes=self._workload.text_bytes // max(self._workload.size, 1))
         estimate = msgspec.structs.replace(estimated_usage(mean), tier="batch")
         await record_pending(gateway, call, batch.name, estimate)
-        await note_batch(gateway, call, batch.name, body)
+        await _note_ended(gateway, call, [batch])
 
 
 class GetBatch(Forward):
     async def conclude(self, gateway: Gateway, call: Call, body: bytes) -> None:
-        await note_batch(gateway, call, call.request.route.name, body)
+        if batch := await asyncio.to_thread(read_batch, body):
+            await _note_ended(gateway, call, [batch])
 
 
-async def note_batch(gateway: Gateway, call: Call, name: str, body: bytes) -> None:
-    """Its file of results is the caller's before the caller hears of it."""
-    batch = await asyncio.to_thread(read_batch, body)
-    if batch is not None and batch.ended and not call.uses_own_key:
-        owner = call.caller.tenant.id
-        await recorded(
-            gateway.database.write(note_result, owner, name, batch.results_file, now_ms())
-        )
+class ListBatches(List):
+    async def conclude(self, gateway: Gateway, call: Call, body: bytes) -> None:
+        await _note_ended(gateway, call, await asyncio.to_thread(read_batch_page, body))
+
+
+async def _note_ended(gateway: Gateway, call: Call, batches: Iterable[Batch]) -> None:
+    """Record each file of results before the client hears its name, and can read or delete it."""
+    ended = [batch for batch in batches if batch.ended]
+
+    def write(tx: Connection) -> None:
+        for batch in ended:
+            note_result(tx, call.caller.tenant.id, batch.name, batch.results_file, now_ms())
+
+    if ended and not call.uses_own_key:
+        await recorded(gateway.database.write(write))

@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
-from types import MappingProxyType
+from collections.abc import AsyncIterator
 
 from sqlalchemy import Connection, select
 
@@ -32,7 +31,6 @@ from wire.batches import read_batch, read_result_line
 from wire.caches import read_cache
 from wire.interaction import read_ended_interaction
 from wire.references import kind_of
-from wire.reply import Reading
 
 logger = logging.getLogger(__name__)
 
@@ -45,39 +43,34 @@ _EXPIRY_SECONDS = 60
 _FETCH_SECONDS = 600
 _AT_ONCE = 8
 
-# Given a resource as Google describes it, adds its answers to the meter. False until it has ended.
-Reader = Callable[[bytes, Fetcher, Meter], Awaitable[bool]]
-
 
 class ResultLostError(Exception):
     """Google will never say what the work cost."""
 
 
-def whole(read: Callable[[bytes], Reading | None]) -> Reader:
-    """For work with one answer, which `read` gives once there is one."""
-
-    async def reader(body: bytes, _fetcher: Fetcher, meter: Meter) -> bool:
-        if (reading := read(body)) is not None:
-            meter.add(reading)
-        return reading is not None
-
-    return reader
+async def _meter_answers(name: str, body: bytes, fetcher: Fetcher, meter: Meter) -> bool:
+    """Add the answers of the work that `body` describes. False if it is too soon."""
+    if kind_of(name) == "batches":
+        return await _meter_batch(body, fetcher, meter)
+    if (reading := read_ended_interaction(body)) is not None:
+        meter.add(reading)
+    return reading is not None
 
 
-async def _read_batch(body: bytes, fetcher: Fetcher, meter: Meter) -> bool:
+async def _meter_batch(body: bytes, fetcher: Fetcher, meter: Meter) -> bool:
     batch = read_batch(body)
     if batch is None or not batch.ended:
         return False
     for reading in batch.inline_answers():
         meter.add(reading)
-    if batch.results_file and not await _read_results(fetcher, batch.results_file, meter):
+    if batch.results_file and not await _meter_results_file(fetcher, batch.results_file, meter):
         return False
     if meter.answers < batch.answer_count:
         raise ResultLostError
     return True
 
 
-async def _read_results(fetcher: Fetcher, name: str, meter: Meter) -> bool:
+async def _meter_results_file(fetcher: Fetcher, name: str, meter: Meter) -> bool:
     reply, unfinished = await fetcher.open(f"{name}:download?alt=media"), bytearray()
     try:
         while reply.status == 200 and not reply.ended:
@@ -92,11 +85,6 @@ async def _read_results(fetcher: Fetcher, name: str, meter: Meter) -> bool:
         if not reply.ended:
             await reply.close()
     return reply.status == 200
-
-
-READERS: MappingProxyType[str, Reader] = MappingProxyType(
-    {"batches": _read_batch, "interactions": whole(read_ended_interaction)}
-)
 
 
 @contextlib.asynccontextmanager
@@ -142,7 +130,7 @@ class Collector:
     async def _follow(self, followup: Followup) -> None:
         """After a failure, the end of its lease brings it back."""
         try:
-            credential = await self._database.read(self._open, followup.credential_id)
+            credential = await self._database.read(self._load_credential, followup.credential_id)
             terms = followup.read_terms()
             if isinstance(terms, Storage):
                 await self._follow_storage(followup, terms, credential)
@@ -180,7 +168,7 @@ class Collector:
     async def _measure(
         self, followup: Followup, terms: Result, credential: Credential
     ) -> Meter | None:
-        """None if it is not to be had yet."""
+        """None while the work goes on, or Google cannot be asked."""
         fetcher = self._fetcher(followup, credential)
         with contextlib.suppress(TransportError, TokenError):
             status, body = await fetcher.read(followup.name)
@@ -194,7 +182,7 @@ class Collector:
                     terms.estimate,
                     regional=credential.regional,
                 )
-                if await READERS[kind_of(followup.name)](body, fetcher, meter):
+                if await _meter_answers(followup.name, body, fetcher, meter):
                     return meter
         return None
 
@@ -223,7 +211,7 @@ class Collector:
             self._client = UpstreamClient(f"dharma-gateway/{__version__}", ca_file)
         return Fetcher(self._client, credential, followup.version, _FETCH_SECONDS)
 
-    def _open(self, tx: Connection, credential_id: str) -> Credential | None:
+    def _load_credential(self, tx: Connection, credential_id: str) -> Credential | None:
         settings = self._installation.settings
         query = select(credentials.c.sealed, bindings.c.organization_id).outerjoin(bindings)
         row = tx.execute(query.where(credentials.c.id == credential_id)).first()

@@ -8,18 +8,17 @@ import msgspec
 from gateway.proxy.dialect import Outbound, Request
 from gateway.proxy.gemini import GeminiDialect, backend_mismatch
 from gateway.proxy.handler import Handler
-from gateway.resources import batches, caches, handlers, listing, media, uploads
+from gateway.resources import batches, caches, handlers, imagen, listing, unpriced, uploads
 from ledger.clock import now_ms
 from wire.batches import read_batch_input
 from wire.caches import asked_end_ms
-from wire.document import parse_leniently, require_model, text_of
+from wire.document import field_value, require_model, text_of
 from wire.references import folded
 from wire.request import Body, read_body
 from wire.resource_routes import parse_resource_route
 from wire.routes import Backend, Operation, Route
 from wire.survey import survey
 from wire.usage import Demand
-from wire.workload import field_of
 
 _PARAMETERS = frozenset({"pagesize", "pagetoken", "filter", "updatemask", "force"})
 # A call that costs something, and whose handler knows how much.
@@ -34,64 +33,62 @@ class _Kind(msgspec.Struct, frozen=True):
     demand: Demand | None = None
 
 
+# Any other operation is forwarded as it is, or has its handler chosen from its body.
 _KINDS: MappingProxyType[Operation, _Kind] = MappingProxyType(
     {
         "startUpload": _Kind(uploads.StartUpload),
         "uploadChunk": _Kind(uploads.Chunk),
+        "listFiles": _Kind(listing.List),
         "downloadFile": _Kind(handlers.Download),
         "deleteFile": _Kind(handlers.Delete),
+        "listCaches": _Kind(listing.List),
         "deleteCache": _Kind(handlers.Delete),
+        "listBatches": _Kind(batches.ListBatches),
         "getBatch": _Kind(batches.GetBatch),
         "deleteBatch": _Kind(handlers.Delete),
-        "generateVideos": _Kind(media.Unpriced, _VIDEO, _PAID),
-        "getOperation": _Kind(media.GetOperation, _VIDEO),
-        "createStore": _Kind(media.CreateStore, _SEARCH),
-        "readStore": _Kind(media.FirstCredential, _SEARCH),
+        "generateVideos": _Kind(unpriced.StartWork, _VIDEO, _PAID),
+        "getOperation": _Kind(unpriced.GetOperation, _VIDEO),
+        "createStore": _Kind(unpriced.CreateStore, _SEARCH),
+        "readStore": _Kind(unpriced.FirstCredential, _SEARCH),
         "deleteStore": _Kind(handlers.Delete, _SEARCH),
         "deleteDocument": _Kind(handlers.Forward, _SEARCH),
-        "importFile": _Kind(media.Unpriced, _SEARCH, _PAID),
+        "importFile": _Kind(unpriced.StartWork, _SEARCH, _PAID),
         "startStoreUpload": _Kind(uploads.StartUpload, _SEARCH, _PAID),
         "downloadStoreMedia": _Kind(handlers.Download, _SEARCH),
-        "createBatchJob": _Kind(media.Unpriced, _JOBS, _PAID),
-        "manageBatchJob": _Kind(media.FirstCredential, _JOBS),
+        "createBatchJob": _Kind(unpriced.StartWork, _JOBS, _PAID),
+        "manageBatchJob": _Kind(unpriced.FirstCredential, _JOBS),
         "deleteBatchJob": _Kind(handlers.Delete, _JOBS),
     }
 )
-_LISTS = ("listFiles", "listCaches", "listBatches")
 _BATCHES = ("batchGenerateContent", "asyncBatchEmbedContent")
 _NEED_BODIES = ("createCache", "updateCache", "generateImages", "computeTokens")
 
 
 class ResourceDialect(GeminiDialect):
-    def route(self, method: str, path: str) -> Route | None:  # type: ignore[override]
-        return parse_resource_route(method, path)
+    route = staticmethod(parse_resource_route)  # type: ignore[assignment]
 
     def parse(self, route: Route, query: bytes, data: bytes) -> Request:
         operation, kind = route.operation, _KINDS.get(route.operation, _Kind())
-        # The reference for an upload shows its metadata in single quotes, which Google takes.
-        body = Body(data, data, None) if data else None
-        references = frozenset([route.name] if route.name else [])
         kept = [
             (name, value)
             for name, value in parse_qsl(query.decode())
             if folded(name) in _PARAMETERS or (name, value) == ("alt", "media")
         ]
-        parameters = f"?{urlencode(kept)}" if kept else ""
         request = Request(
             route,
             "unary",
-            parameters,
-            body,
+            f"?{urlencode(kept)}" if kept else "",
+            # Not parsed here: Google takes an upload's metadata in single quotes, too.
+            Body(data, data, None) if data else None,
             kind.demand,
-            references,
+            frozenset([route.name] if route.name else []),
             generates=False,
-            handler=listing.List(route.target, parameters)
-            if operation in _LISTS
-            else kind.handler(),
+            handler=kind.handler(),
             unpriced_feature=kind.unpriced_feature,
         )
         if operation in _BATCHES:
             return _with_batch(request, read_body(data))
+        # Vertex names the operation in the body.
         if operation in _NEED_BODIES or (operation == "getOperation" and not route.name):
             return _with_body(request, read_body(data))
         return request
@@ -112,16 +109,16 @@ def _with_body(request: Request, body: Body) -> Request:
     handler: Handler | None = request.handler
     match route.operation:
         case "createCache":
-            route = msgspec.structs.replace(route, model=require_model(_value(body, "model")))
+            route = msgspec.structs.replace(route, model=require_model(field_value(body, "model")))
             demand = msgspec.structs.replace(surveyed, server_tools=False, batch_items=1)
             handler = caches.CreateCache(asked_end_ms(body, now_ms()))
         case "updateCache":
             handler = caches.UpdateCache(asked_end_ms(body, now_ms()))
         case "generateImages":
-            handler = media.GenerateImages(body)
+            handler = imagen.GenerateImages(body)
         case "getOperation":
             demand = None
-            references |= {text_of(_value(body, "operationName", "operation_name"))}
+            references |= {text_of(field_value(body, "operationName", "operation_name"))}
         case _:
             demand = None
     references |= request.references
@@ -131,15 +128,11 @@ def _with_body(request: Request, body: Body) -> Request:
 
 
 def _with_batch(request: Request, body: Body) -> Request:
-    source = read_batch_input(body)
+    source, generates = read_batch_input(body), request.route.operation == "batchGenerateContent"
     return msgspec.structs.replace(
         request,
         body=body,
         demand=_PAID,
         references=frozenset([source] if isinstance(source, str) else source.references),
-        handler=batches.CreateBatch(source, generates=request.route.operation == _BATCHES[0]),
+        handler=batches.CreateBatch(source, generates=generates),
     )
-
-
-def _value(body: Body, name: str, snake_case: str | None = None) -> object:
-    return parse_leniently(field_of(body, name, snake_case) or b"null")

@@ -1,7 +1,7 @@
 """Reading a resource from Google on the gateway's own account."""
 
 from collections.abc import Callable
-from urllib.parse import parse_qsl, urlencode, urljoin, urlsplit
+from urllib.parse import urljoin, urlsplit
 
 from gateway.proxy.relay import MAX_REPLY_BYTES
 from gateway.upstream.client import Upstream, UpstreamClient
@@ -80,10 +80,3 @@ class Assembled:
 
     async def close(self) -> None:
         self.ended = True
-
-
-def target_of(url: str) -> str:
-    """The path and query of a URL that Google gave, without any key."""
-    parts = urlsplit(url)
-    query = urlencode([pair for pair in parse_qsl(parts.query) if pair[0] != "key"])
-    return f"/{parts.path.lstrip('/')}?{query}"

@@ -1,9 +1,11 @@
-"""What all calls about a resource share, and the two that are the same for every kind."""
+"""The handlers that serve every kind of resource: forward, delete and download."""
 
 import re
 
+from sqlalchemy import Connection
+
 from gateway.proxy.call import Call, Gateway
-from gateway.proxy.ownership import deletion_is_put_off, forget, recorded
+from gateway.proxy.ownership import needed, recorded
 from gateway.proxy.refusal import RefusalError, Reply
 from gateway.proxy.relay import UNBUFFERED, read_whole, relayed_headers, transport_refusal
 from gateway.proxy.run_headers import run_headers
@@ -12,7 +14,8 @@ from gateway.upstream.client import TransportError, Upstream
 from learning.evidence.images import end_image
 from ledger.clock import now_ms
 from ledger.prices.price import Price
-from ledger.resources.followups import move_cache_end
+from ledger.resources.followups import move_cache_end, put_off_deletion
+from ledger.resources.holdings import forget_holding
 from wire.redaction import StreamRedactor
 from wire.references import kind_of
 from wire.reply import Reading
@@ -77,19 +80,25 @@ class Forward:
 
 class Delete(Forward):
     async def dispatch(self, gateway: Gateway, call: Call, seconds: float) -> Upstream:
-        if await deletion_is_put_off(gateway, call, call.request.route.name):
+        """If a charge is yet to be read from the resource, its follow-up deletes it afterwards."""
+        arguments = call.caller.tenant.id, call.request.route.name, now_ms()
+        if not call.uses_own_key and await needed(
+            gateway.database.write(put_off_deletion, *arguments)
+        ):
             return Assembled(b"{}\n")
         return await super().dispatch(gateway, call, seconds)
 
     async def conclude(self, gateway: Gateway, call: Call, body: bytes) -> None:
-        owner, name = call.caller.tenant.id, call.request.route.name
-        if kind_of(name) == "cachedContents":
-            await recorded(
-                gateway.database.write(move_cache_end, owner, call.credential.id, name, now_ms())
-            )
-        elif kind_of(name) == "files":
-            await recorded(gateway.database.write(end_image, owner, name, now_ms()))
-        await forget(gateway, call, name)
+        held = call.caller.tenant.id, call.credential.id, call.request.route.name
+        await recorded(gateway.database.write(_record_deletion, *held))
+
+
+def _record_deletion(tx: Connection, organization_id: str, credential_id: str, name: str) -> None:
+    if kind_of(name) == "cachedContents":
+        move_cache_end(tx, organization_id, credential_id, name, now_ms())
+    elif kind_of(name) == "files":
+        end_image(tx, organization_id, name, now_ms())
+    forget_holding(tx, organization_id, credential_id, name)
 
 
 class Download(Forward):

@@ -11,7 +11,6 @@ import msgspec
 from gateway.proxy.call import Call, Gateway
 from gateway.proxy.ownership import asker_of, needed
 from gateway.proxy.refusal import RefusalError
-from gateway.resources.batches import note_batch
 from gateway.resources.fetching import GONE_STATUSES, Assembled, Fetcher
 from gateway.resources.handlers import Forward
 from gateway.upstream.access_tokens import TokenError
@@ -30,7 +29,8 @@ _FETCHES_AT_ONCE = 8
 _LONGEST_FILE_NAME = len("files/") + 40
 _PLAIN_NAME = re.compile(r"\w+/[\w-]+", re.ASCII)
 
-_Place = tuple[
+# The creation time and the name of a page's last item.
+_Cursor = tuple[
     Annotated[int, msgspec.Meta(ge=0, le=2**62)],
     Annotated[str, msgspec.Meta(pattern=r"\A[ -~]*\Z")],
 ]
@@ -46,11 +46,13 @@ def _unavailable(reason: str, message: str) -> _FetchError:
 
 
 class List(Forward):
-    """Pages through our own records and fetches each, so no page is empty but the last."""
+    """Pages through our own records and fetches each, so no page is empty but the last.
 
-    def __init__(self, kind: str, query: str) -> None:
-        self._kind = kind
-        self._parameters = {folded(name): value for name, value in parse_qsl(query[1:])}
+    An organization that has one project, and has it to itself, gets Google's own list.
+    """
+
+    def __init__(self) -> None:
+        # The page's size stays 0 for Google's own list.
         self._size = self._fetched_bytes = 0
         self._after: tuple[int, str] | None = None
 
@@ -58,13 +60,15 @@ class List(Forward):
         if not call.shared and len(call.credentials) == 1:
             return
         self._memory = call.reply_memory = gateway.reply_memory.share(call.caller.tenant.id)
-        size = self._parameters.get("pagesize", "0")
+        self._kind = call.request.route.target
+        parameters = {folded(name): value for name, value in parse_qsl(call.request.query[1:])}
+        size = parameters.get("pagesize", "0")
         if not re.fullmatch("[0-9]{1,9}", size):
             raise RefusalError(400, "INVALID_PAGE", "pageSize is a whole number.")
         self._size = min(int(size) or DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)
-        if token := self._parameters.get("pagetoken"):
+        if token := parameters.get("pagetoken"):
             try:
-                self._after = msgspec.msgpack.decode(base64.urlsafe_b64decode(token), type=_Place)
+                self._after = msgspec.msgpack.decode(base64.urlsafe_b64decode(token), type=_Cursor)
             except ValueError:
                 message = "pageToken is not one that this list gave."
                 raise RefusalError(400, "INVALID_PAGE", message) from None
@@ -84,7 +88,7 @@ class List(Forward):
             page["nextPageToken"] = token.decode()
         return Assembled(msgspec.json.encode(page))
 
-    async def _read_page(self, gateway: Gateway, call: Call) -> tuple[list[bytes], _Place | None]:
+    async def _read_page(self, gateway: Gateway, call: Call) -> tuple[list[bytes], _Cursor | None]:
         """It looks one ahead: the SDKs fail on an empty page that a token has promised."""
         items: list[bytes] = []
         after = self._after
@@ -125,8 +129,6 @@ class List(Forward):
             return None
         if status != 200:
             raise _FetchError(status, body)
-        if self._kind == "batches":
-            await note_batch(gateway, call, name, body)
         return body
 
     def _count(self, size_bytes: int) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from urllib.parse import urljoin
+from urllib.parse import parse_qsl, urlencode, urljoin, urlsplit
 
 import msgspec
 
@@ -12,18 +12,20 @@ from gateway.proxy.ownership import needed, record, recorded
 from gateway.proxy.refusal import ClientGoneError, RefusalError
 from gateway.proxy.relay import relayed_headers
 from gateway.proxy.tickets import new_ticket, no_such_upload, redeem_ticket
-from gateway.resources.fetching import target_of
 from gateway.resources.handlers import Forward, public_url, unreadable_reply
-from gateway.resources.media import refuse_under_cap
+from gateway.resources.image_copy import ImageCopy, image_to_keep
+from gateway.resources.unpriced import refuse_under_cap
 from gateway.upstream.client import TransportError, Upstream
 from gateway.upstream.credential import Credential
-from learning.evidence.exchange import MAX_EXCHANGE_BYTES
-from learning.evidence.images import Image, keep_piece, name_image, piece_context
-from learning.evidence.keys import EndpointKeys
+from learning.evidence.images import Image, name_image
 from ledger.accounts.google_secrets import GoogleSecret
 from ledger.clock import DAY_MS, now_ms
-from ledger.database.rows import new_id
-from ledger.resources.uploads import LIFETIME_MS, begin_turn, close_session, end_turn, open_session
+from ledger.resources.uploads import (
+    begin_chunk,
+    close_session,
+    end_chunk,
+    open_session,
+)
 from wire.caches import moment_ms
 from wire.document import fields, parse_leniently, text_of
 from wire.files import may_choose_name
@@ -48,6 +50,8 @@ class _Upload(msgspec.Struct, frozen=True):
 
 
 class _Progress(msgspec.Struct):
+    """What has been read of the file. It is sealed and stored between chunks."""
+
     size_bytes: int = 0
     lines: LineReader = msgspec.field(default_factory=LineReader)
 
@@ -85,7 +89,10 @@ class StartUpload(Forward):
         if not (googles_url := upstream.header("x-goog-upload-url")):
             raise unreadable_reply("an upload")
         credential_id = None if call.uses_own_key else call.credential.id
-        upload = _Upload(target_of(googles_url), credential_id, _image_to_keep(call))
+        headers, image = call.upstream_headers, None
+        if call.request.route.operation == "startUpload":
+            image = image_to_keep(call, headers.get(_TYPE, ""), headers.get(_SIZE, ""))
+        upload = _Upload(_target_of(googles_url), credential_id, image)
         session_id, key_id = self._session_id, call.caller.key_id
         sealed = _seal(call, session_id, upload), _seal(call, session_id, _Progress())
         await recorded(gateway.database.write(open_session, session_id, key_id, *sealed, now_ms()))
@@ -100,7 +107,6 @@ class Chunk(Forward):
 
     def __init__(self) -> None:
         self._progress: _Progress | None = None
-        self._copy = bytearray()
         self._failure: RefusalError | ClientGoneError | None = None
         self._all_sent = False
 
@@ -111,6 +117,7 @@ class Chunk(Forward):
             raise no_such_upload()
         plain = call.caller.tenant.cipher.open(session.sealed, self._session_id)
         self._upload = upload = msgspec.msgpack.decode(plain, type=_Upload)
+        self._copy = ImageCopy(gateway, call, upload.image)
         if upload.credential_id is None:
             nobody = GoogleSecret("developer_key", "")
             call.credentials = (Credential("per-call", nobody, gateway.settings),)
@@ -128,7 +135,7 @@ class Chunk(Forward):
         return False
 
     async def dispatch(self, gateway: Gateway, call: Call, seconds: float) -> Upstream:
-        self._turn, sealed = await needed(gateway.database.write(begin_turn, self._session_id))
+        self._number, sealed = await needed(gateway.database.write(begin_chunk, self._session_id))
         headers = {name: value for name, value in call.upstream_headers.items() if value}
         if sealed is not None:
             plain = call.caller.tenant.cipher.open(sealed, self._session_id)
@@ -152,60 +159,48 @@ class Chunk(Forward):
 
     async def conclude(self, gateway: Gateway, call: Call, body: bytes) -> None:
         progress = self._progress if self._all_sent else None
-        if progress is not None and self._copy:
-            await self._keep_copy(gateway, call, progress.size_bytes - len(self._copy))
+        if progress is not None:
+            await self._copy.keep()
         if self._status in ("final", "cancelled"):
-            last_turn = await recorded(gateway.database.write(close_session, self._session_id))
-            if last_turn is not None:
-                await self._record(
-                    gateway, call, body, progress if last_turn == self._turn else None
-                )
+            last = await recorded(gateway.database.write(close_session, self._session_id))
+            if last is not None:
+                await self._record(gateway, call, body, progress if last == self._number else None)
         elif progress is not None:
             await asyncio.to_thread(progress.lines.outline)
             sealed = _seal(call, self._session_id, progress)
-            await recorded(gateway.database.write(end_turn, self._session_id, self._turn, sealed))
+            await recorded(
+                gateway.database.write(end_chunk, self._session_id, self._number, sealed)
+            )
 
     async def _pieces(self, gateway: Gateway, call: Call) -> AsyncIterator[bytes]:
         """The library stops asking at the declared length, so each is read before it is given."""
-        offset, first = call.upstream_headers.get(_OFFSET), True
+        first = True
         try:
             async for piece, more in call.downstream.pieces(gateway.settings.stall_seconds):
-                if piece and first and self._progress:
-                    uploads = "upload" in call.upstream_headers.get(_COMMAND, "").lower()
-                    in_order = uploads and offset == str(self._progress.size_bytes)
-                    self._progress, first = self._progress if in_order else None, False
+                if piece and first:
+                    first = False
+                    self._drop_progress_unless_next(call.upstream_headers)
                 if piece and self._progress:
-                    await self._read(gateway, call, self._progress, piece)
+                    await self._read(self._progress, piece)
                 self._all_sent = not more
                 yield piece
         except (RefusalError, ClientGoneError) as failure:
             self._failure = failure
             raise
 
-    async def _read(self, gateway: Gateway, call: Call, progress: _Progress, piece: bytes) -> None:
+    def _drop_progress_unless_next(self, headers: dict[str, str]) -> None:
+        """Bytes can be read only if Google is to put them straight after those read so far."""
+        uploads = "upload" in headers.get(_COMMAND, "").lower()
+        if self._progress and not (
+            uploads and headers.get(_OFFSET) == str(self._progress.size_bytes)
+        ):
+            self._progress = None
+
+    async def _read(self, progress: _Progress, piece: bytes) -> None:
         progress.size_bytes += len(piece)
         if not progress.lines.workload.fault:
             await asyncio.to_thread(progress.lines.feed, piece)
-        if (image := self._upload.image) is None:
-            return
-        memory = call.request_memory or gateway.request_memory.share(call.caller.tenant.id)
-        call.request_memory = memory
-        as_declared = progress.size_bytes <= image.size_bytes
-        if as_declared and memory.try_grow(len(self._copy) + len(piece)):
-            self._copy += piece
-        else:
-            self._upload = msgspec.structs.replace(self._upload, image=None)
-            self._copy.clear()
-
-    async def _keep_copy(self, gateway: Gateway, call: Call, offset: int) -> None:
-        image = self._upload.image
-        assert image is not None
-        sealed = call.caller.tenant.cipher.seal(
-            memoryview(self._copy), piece_context(image.id, offset)
-        )
-        await recorded(
-            gateway.database.write(keep_piece, image, offset, sealed, now_ms() + LIFETIME_MS)
-        )
+        self._copy.add(piece, progress.size_bytes)
 
     async def _record(
         self, gateway: Gateway, call: Call, body: bytes, progress: _Progress | None
@@ -219,8 +214,8 @@ class Chunk(Forward):
         if progress and file.get("size_bytes") in (None, str(progress.size_bytes)):
             workload = _seal(call, name, await asyncio.to_thread(progress.lines.finish))
         await record(gateway, call, name, expires_at_ms=ends_at_ms, workload=workload)
-        if workload and self._upload.image:
-            await recorded(gateway.database.write(name_image, self._upload.image, name, ends_at_ms))
+        if workload and self._copy.image:
+            await recorded(gateway.database.write(name_image, self._copy.image, name, ends_at_ms))
 
 
 def _forward_headers(call: Call, names: tuple[str, ...]) -> None:
@@ -234,29 +229,8 @@ def _seal(call: Call, context: str, value: _Upload | _Progress | Workload) -> by
     return call.caller.tenant.cipher.seal(msgspec.msgpack.encode(value), context)
 
 
-def _image_to_keep(call: Call) -> Image | None:
-    endpoint, headers = call.caller.endpoint, call.upstream_headers
-    enrolment, mime_type, size = endpoint.enrolment, headers.get(_TYPE, ""), headers.get(_SIZE, "")
-    consent = enrolment.consent if enrolment and enrolment.state != "paused" else None
-    if consent is None or call.synthetic or call.request.route.operation != "startUpload":
-        return None
-    size_bytes = int(size) if size.isdigit() and len(size) < 10 else 0
-    fits = 0 < size_bytes * 4 // 3 < MAX_EXCHANGE_BYTES
-    if not (
-        mime_type.lower().startswith("image/")
-        and fits
-        and consent.covers([(mime_type, size_bytes)])
-    ):
-        return None
-    session_id = call.downstream.headers.get(b"x-dharma-session-id", b"").decode(errors="replace")
-    keys = EndpointKeys(call.caller.tenant.cipher, endpoint.id)
-    return Image(
-        id=new_id(),
-        endpoint_id=endpoint.id,
-        consent_id=consent.id,
-        session_key=keys.session_key(session_id) if session_id else 0,
-        mime_type=mime_type,
-        size_bytes=size_bytes,
-        begun_at_ms=now_ms(),
-        latest_ms=now_ms() + consent.retention_days * DAY_MS,
-    )
+def _target_of(url: str) -> str:
+    """The path and query of a URL that Google gave, without any key."""
+    parts = urlsplit(url)
+    query = urlencode([pair for pair in parse_qsl(parts.query) if pair[0] != "key"])
+    return f"/{parts.path.lstrip('/')}?{query}"

@@ -1,4 +1,4 @@
-"""One serving process's dealings with the claims table, which no call waits on for long."""
+"""Claims on idempotency keys, as a serving process makes them: no call waits long for one."""
 
 import asyncio
 import time
@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from ledger.clock import now_ms
 from ledger.database.engine import POOL_SIZE, Database
 from ledger.errors import UnavailableError
-from ledger.replies.store import Claim, make_claim, read_claim, release_claim
+from ledger.replies.store import Claim, make_claim, read_claim, release_claims
 
 T = TypeVar("T")
 
@@ -20,12 +20,12 @@ MAX_UNRELEASED = 1_000
 
 
 class Claims:
-    """Its questions raise UnavailableError when the database refuses them, or falls silent."""
+    """`make`, `read` and `ask` raise UnavailableError if the database fails or falls silent."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         # A burst of keyed calls leaves connections for budget leases and the snapshot.
-        self._turns = asyncio.Semaphore(POOL_SIZE // 2)
+        self._connections = asyncio.Semaphore(POOL_SIZE // 2)
         self._answered_at = 0.0
         self._sent: set[asyncio.Task[Any]] = set()
         # By run id, the last transaction on each claim that may stand with no call behind it.
@@ -52,7 +52,7 @@ class Claims:
 
     async def release(self, run_id: str) -> None:
         """Free the key of a call that never left: now if the database answers, or else later."""
-        asking = self._start(lambda: self._database.write(release_claim, run_id))
+        asking = self._start(lambda: self._database.write(release_claims, [run_id]))
         try:
             await self._answer_to(asking)
         except UnavailableError:
@@ -61,19 +61,19 @@ class Claims:
     async def tend(self) -> None:
         """Free the keys that an outage left claimed."""
         if run_ids := [run_id for run_id, last in self._unreleased.items() if last.done()]:
-            await self._database.write(_release_all, run_ids)
+            await self._database.write(release_claims, run_ids)
             for run_id in run_ids:
                 del self._unreleased[run_id]
 
     def _start(self, transaction: Callable[[], Awaitable[T]]) -> asyncio.Task[T]:
-        async def in_turn() -> T:
-            async with self._turns:
+        async def when_connected() -> T:
+            async with self._connections:
                 self._sent.add(task)
                 answer = await transaction()
             self._answered_at = time.monotonic()
             return answer
 
-        task = asyncio.create_task(in_turn())
+        task = asyncio.create_task(when_connected())
         task.add_done_callback(self._forget)
         return task
 
@@ -96,8 +96,3 @@ class Claims:
             # Cancelling a transaction that has been sent would itself wait for the database.
             if asking not in self._sent:
                 asking.cancel()
-
-
-def _release_all(tx: Connection, run_ids: list[str]) -> None:
-    for run_id in run_ids:
-        release_claim(tx, run_id)

@@ -43,9 +43,9 @@ def read_claim(tx: Connection, endpoint_id: str, key_digest: bytes) -> Claim | N
     return fetch_one(tx, query, Claim)
 
 
-def release_claim(tx: Connection, run_id: str) -> None:
-    """The call never left, so its key may be used again."""
-    tx.execute(delete(replies).where(replies.c.run_id == run_id))
+def release_claims(tx: Connection, run_ids: Sequence[str]) -> None:
+    """These calls never left, so their keys may be used again."""
+    tx.execute(delete(replies).where(replies.c.run_id.in_(run_ids)))
 
 
 def store_replies(tx: Connection, sealed_by_run: Mapping[str, bytes]) -> None:

@@ -28,13 +28,13 @@ class Holding(msgspec.Struct, frozen=True, kw_only=True):
     place: str
     created_at_ms: int
     expires_at_ms: int | None
-    # What a file would ask for as a batch's input, if it can be one. It is sealed.
-    workload: bytes | None
     # For an interaction that follows another, the name of the one that their chain began with.
     first_interaction: str | None = None
 
 
 class Asker(msgspec.Struct, frozen=True):
+    """An organization that names a resource, and the credentials that its call can go out on."""
+
     organization_id: str
     pool: str
     # The place of each of its credentials by id, in the order in which they are tried.
@@ -56,11 +56,23 @@ class Listed(msgspec.Struct, frozen=True):
     credential_id: str
 
 
-def record_holding(tx: Connection, holding: Holding) -> None:
-    """Google has just made it, so any earlier record of the name is of something that is gone."""
-    columns = msgspec.structs.asdict(holding)
+def record_holding(tx: Connection, holding: Holding, workload: bytes | None) -> None:
+    """Google has just made it, so any earlier record of the name is of something that is gone.
+
+    A file's `workload` is what it would ask for as a batch's input, sealed.
+    """
+    columns = msgspec.structs.asdict(holding) | {"workload": workload}
     new = upsert(tx, holdings).values(columns)
     tx.execute(new.on_conflict_do_update(index_elements=["name", "credential_id"], set_=columns))
+
+
+def read_workload(tx: Connection, file: Holding) -> bytes | None:
+    """It can be megabytes long, so only a batch reads it."""
+    query = select(holdings.c.workload).filter_by(
+        name=file.name, credential_id=file.credential_id, organization_id=file.organization_id
+    )
+    sealed: bytes | None = tx.scalar(query)
+    return sealed
 
 
 def forget_holding(tx: Connection, organization_id: str, credential_id: str, name: str) -> None:
@@ -69,7 +81,10 @@ def forget_holding(tx: Connection, organization_id: str, credential_id: str, nam
 
 
 def locate(tx: Connection, asker: Asker, references: Collection[str], now_ms: int) -> Whereabouts:
-    """Raises NotFoundError, whose message is the reference, for one that the asker may not use."""
+    """The credential that a call with these references must use, and their records.
+
+    Raises NotFoundError, whose message is the reference, for one that the asker may not use.
+    """
     parts = {reference: held_name(reference) for reference in sorted(references)}
     rows = _read(tx, sorted({name for _, name in parts.values()}), now_ms)
     # One whose credential has been replaced comes first, so that a live one overrides it.
@@ -123,10 +138,10 @@ def expire_holdings(tx: Connection, now_ms: int) -> int:
 
 
 def _read(tx: Connection, names: Sequence[str], now_ms: int) -> list[Holding]:
-    rows = []
+    rows, query = [], select(*holdings.c[Holding.__struct_fields__]).where(_unexpired(now_ms))
     for start in range(0, len(names), NAMES_PER_QUERY):
         among = holdings.c.name.in_(names[start : start + NAMES_PER_QUERY])
-        rows += fetch_all(tx, select(holdings).where(among, _unexpired(now_ms)), Holding)
+        rows += fetch_all(tx, query.where(among), Holding)
     return rows
 
 

@@ -91,7 +91,7 @@ def charge_result(tx: Connection, followup: Followup, meter: Meter) -> list[str]
     attempt = run.attempts[-1]
     # A process that died between opening the follow-up and recording the run left it uncertain.
     if run.cost_basis == "pending" or attempt.outcome == "uncertain":
-        take_out(tx, _load(tx, run.id), "its result arrived")
+        take_out(tx, run, "its result arrived")
         attempt.outcome, attempt.reason, run.status = "answered", None, "completed"
         meter.conclude(run)
         run.uncertain_microusd = run.reserved_for_uncertain_attempts()

@@ -4,10 +4,11 @@ import msgspec
 from sqlalchemy import Connection, delete, insert, select, update
 
 from ledger.accounts.tables import tokens
+from ledger.clock import DAY_MS
 from ledger.database.rows import fetch_one
 from ledger.resources.tables import upload_sessions
 
-LIFETIME_MS = 24 * 60 * 60 * 1000
+LIFETIME_MS = DAY_MS
 
 
 class Session(msgspec.Struct, frozen=True):
@@ -32,10 +33,11 @@ def find_session(tx: Connection, session_id: str, now_ms: int) -> Session | None
     return fetch_one(tx, query, Session)
 
 
-def begin_turn(tx: Connection, session_id: str) -> tuple[int, bytes | None]:
-    """Take the progress. If a chunk breaks off or overlaps another, it is never put back.
+def begin_chunk(tx: Connection, session_id: str) -> tuple[int, bytes | None]:
+    """Number the chunk, and take out what has been read of the file so far.
 
-    Nobody knows then which bytes Google kept, so nothing that was read of them can be trusted.
+    `end_chunk` puts that back, unless the chunk broke off or overlapped another. Nobody knows then
+    which bytes Google kept, so nothing that was read of them can be trusted.
     """
     query = select(*upload_sessions.c["turn", "progress"]).filter_by(id=session_id)
     row = tx.execute(query.with_for_update()).first()
@@ -46,16 +48,16 @@ def begin_turn(tx: Connection, session_id: str) -> tuple[int, bytes | None]:
     return row.turn + 1, row.progress
 
 
-def end_turn(tx: Connection, session_id: str, turn: int, progress: bytes) -> None:
-    ours = update(upload_sessions).filter_by(id=session_id, turn=turn)
+def end_chunk(tx: Connection, session_id: str, number: int, progress: bytes) -> None:
+    ours = update(upload_sessions).filter_by(id=session_id, turn=number)
     tx.execute(ours.values(progress=progress))
 
 
 def close_session(tx: Connection, session_id: str) -> int | None:
-    """Its last turn, or None if it was closed already."""
+    """The number of its last chunk, or None if it was closed already."""
     closing = delete(upload_sessions).filter_by(id=session_id)
-    turn: int | None = tx.scalar(closing.returning(upload_sessions.c.turn))
-    return turn
+    number: int | None = tx.scalar(closing.returning(upload_sessions.c.turn))
+    return number
 
 
 def expire_sessions(tx: Connection, now_ms: int) -> None:

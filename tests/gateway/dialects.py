@@ -4,6 +4,7 @@ import json
 from typing import NamedTuple
 
 from tests.gateway.harness import MODEL, eventually
+from tests.gateway.resource_calls import send
 
 
 class Dialect(NamedTuple):
@@ -25,17 +26,11 @@ class Dialect(NamedTuple):
         return [{"type": "image_url", "image_url": {"url": url}}]
 
     def call(self, tenant, *arguments, headers=None, **fields):
-        return send(tenant, "POST", self.path, self.body(*arguments, **fields), headers)
+        return send(tenant, "POST", self.path, self.body(*arguments, **fields), **headers or {})
 
 
 INTERACTIONS = Dialect("/v1beta/interactions", "createInteraction")
 CHAT = Dialect("/v1beta/openai/chat/completions", "chatCompletions")
-
-
-def send(tenant, method, path, body=None, headers=None):
-    content = json.dumps(body) if isinstance(body, dict) else body
-    headers = {"authorization": f"Bearer {tenant.key}", **(headers or {})}
-    return tenant.gateway.http.request(method, path, content=content, headers=headers)
 
 
 def events_of(reply):

@@ -9,11 +9,12 @@ SHORT = PROMPT | {"generationConfig": {"maxOutputTokens": 1024}}
 
 
 def send(tenant, method, path, body=None, **headers):
+    """`body` is JSON, or bytes to send as they are. A path with no first slash is under v1beta."""
     path = path if path.startswith("/") else f"/v1beta/{path}"
+    content = json.dumps(body) if isinstance(body, dict) else body
     headers = {name.replace("_", "-"): value for name, value in headers.items()}
-    return tenant.gateway.http.request(
-        method, path, json=body, headers={"x-goog-api-key": tenant.key, **headers}
-    )
+    headers.setdefault("authorization", f"Bearer {tenant.key}")
+    return tenant.gateway.http.request(method, path, content=content, headers=headers)
 
 
 def start_upload(tenant, size, mime_type="text/plain", name=None, **headers):

@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 
 from gateway.simulator.control import Fault, Verbatim
+from gateway.simulator.media import VIDEO
 from loadtests.server import clean_environment
 from tests.gateway.dialects import wait_until_charged
 from tests.gateway.harness import MODEL
+from tests.gateway.resource_calls import upload
 
 FOLDER = Path(__file__).parent
 
@@ -20,14 +22,16 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-def run(tenant, *scenarios):
-    variables = {"BASE_URL": tenant.gateway.url, "GATEWAY_KEY": tenant.key, "MODEL": MODEL}
-    printed = subprocess.check_output(
-        ["node", FOLDER / "scenarios.mjs", *scenarios],
-        env=clean_environment(tenant.gateway.folder, variables),
-        timeout=60,
+def run_node(gateway, script, *arguments, **variables):
+    environment = clean_environment(
+        gateway.folder, {"BASE_URL": gateway.url, "MODEL": MODEL} | variables
     )
-    return json.loads(printed)
+    command = ["node", FOLDER / script, *arguments]
+    return json.loads(subprocess.check_output(command, env=environment, timeout=60))
+
+
+def run(tenant, *scenarios):
+    return run_node(tenant.gateway, "scenarios.mjs", *scenarios, GATEWAY_KEY=tenant.key)
 
 
 def test_every_kind_of_call_works(tenant, google, skill):
@@ -58,3 +62,31 @@ def test_interactions_and_live_sessions_work(tenant, google):
     assert interactions["statuses"] == ["in_progress", "cancelled", 404]
     assert "simulated" in live
     wait_until_charged(tenant, 3)
+
+
+def test_every_kind_of_resource_works(gateway, tmp_path):
+    managed = gateway.new_tenant()
+    upload(gateway.new_tenant(sharing=managed))
+    printed = run_node(
+        gateway,
+        "resources.mjs",
+        DOWNLOAD_PATH=str(tmp_path / "download"),
+        MANAGED_KEY=managed.key,
+        BYOK_KEY=gateway.new_tenant(funding="byok").key,
+        VERTEX_KEY=gateway.new_tenant("vertex_express_key").key,
+    )
+    assert printed == {
+        "size": str(9 * 2**20),
+        "files": 2,
+        "cached": True,
+        "caches": 1,
+        "inline": 1,
+        "result": "a",
+        "embedded": 1,
+        "batches": 2,
+        "deleted": 404,
+        "images": 2,
+        "managedVideo": 400,
+        "video": VIDEO.decode(),
+        "documents": 1,
+    }

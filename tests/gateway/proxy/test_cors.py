@@ -1,7 +1,8 @@
 import pytest
 
-from tests.gateway.dialects import CHAT, send
+from tests.gateway.dialects import CHAT
 from tests.gateway.harness import MODEL, reason_of
+from tests.gateway.resource_calls import send
 
 ALLOW = "access-control-allow-origin"
 
@@ -43,7 +44,7 @@ def test_a_listed_page_reads_answers_streams_errors_and_our_headers(tenant, orig
         tenant.call("streamGenerateContent?alt=sse", headers=page),
         tenant.call(body=b"[", headers=page),
         tenant.call(headers=page | {"x-goog-api-key": "wrong"}),
-        send(tenant, "POST", "/upload/v1beta/files", {}, upload),
+        send(tenant, "POST", "/upload/v1beta/files", {}, **upload),
     ]:
         assert (reply.headers.get_list(ALLOW), reply.headers["vary"]) == ([origin], "origin")
         ours = {name for name in reply.headers if name.startswith(("x-dharma-", "x-goog-"))}

@@ -5,10 +5,11 @@ import json
 import pytest
 
 from gateway.simulator.control import Answer, Fault, Verbatim
-from tests.gateway.dialects import CHAT, INTERACTIONS, events_of, flash_cost_microusd, send
+from tests.gateway.dialects import CHAT, INTERACTIONS, events_of, flash_cost_microusd
 from tests.gateway.harness import MODEL, reason_of
 from tests.gateway.proxy.test_canaries import HASH, members, release
 from tests.gateway.proxy.test_privacy import stored_evidence
+from tests.gateway.resource_calls import send
 
 each_framing = pytest.mark.parametrize("stream", [False, True], ids=["unary", "stream"])
 
@@ -114,12 +115,14 @@ def test_another_tenants_file_or_cache_is_not_found(gateway, tenant, google, dia
     for reply in [
         dialect.call(tenant, dialect.media(uri=file)),
         dialect.call(tenant, dialect.media(uri="gs://operator/x.png")),
+        dialect.call(tenant, dialect.media(uri="https://storage.googleapis.com:443/operator/x")),
         dialect.call(tenant, **{"extra_body": {"google": cache}} if dialect is CHAT else cache),
         dialect.call(tenant, cachedContent="cachedContents/theirs"),
     ]:
         assert (reply.status_code, reason_of(reply)) == (404, "RESOURCE_NOT_OWNED")
     assert not google.calls()
-    assert dialect.call(tenant, dialect.media(uri="https://example.com/x.png")).is_success
+    for public in ("https://example.com/x.png", "https://example.com:8443/x.png"):
+        assert dialect.call(tenant, dialect.media(uri=public)).is_success
 
 
 def test_evidence_is_kept_as_generate_content_in_the_native_calls_group(tenant, dialect):

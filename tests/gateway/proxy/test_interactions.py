@@ -7,11 +7,11 @@ from tests.gateway.dialects import (
     INTERACTIONS,
     events_of,
     flash_cost_microusd,
-    send,
     wait_until_charged,
 )
 from tests.gateway.harness import eventually, reason_of
 from tests.gateway.proxy.test_canaries import HASH, members
+from tests.gateway.resource_calls import send
 
 
 def create(tenant, *arguments, **fields):

@@ -9,8 +9,8 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from gateway.simulator.control import Answer, Fault, Verbatim
-from tests.gateway.dialects import send
-from tests.gateway.harness import eventually, reason_of
+from tests.gateway.harness import Gateway, eventually, reason_of
+from tests.gateway.resource_calls import send
 
 LIVE_MODEL = "gemini-3.8-live"
 PATH = "/ws/google.ai.generativelanguage.v1beta.GenerativeService.BidiGenerateContent"
@@ -71,6 +71,15 @@ def limit_key(tenant, **limits):
     (key,) = tenant.api("GET", "/keys")["items"]
     tenant.api("PUT", f"/keys/{key['id']}/limits", limits)
     return key["id"]
+
+
+@pytest.fixture(scope="module")
+def strict_gateway(shared_google, tmp_path_factory):
+    """It has little memory and little patience, and a test may restart it."""
+    limits = {"DHARMA_BODY_MEMORY_MB": "8", "DHARMA_SLOW_READER_SECONDS": "1"}
+    with Gateway(tmp_path_factory.mktemp("strict"), shared_google, limits) as gateway:
+        gateway.start()
+        yield gateway
 
 
 def test_each_turn_is_a_run_priced_by_its_own_counts_and_has_no_skill(tenant, google):
@@ -232,8 +241,8 @@ def test_a_client_is_held_back_while_google_is_not_reading(tenant, google):
     assert megabytes < 60
 
 
-def test_a_client_that_stops_reading_is_dropped_and_still_charged(start_gateway):
-    tenant = start_gateway(DHARMA_SLOW_READER_SECONDS="1").new_tenant()
+def test_a_client_that_stops_reading_is_dropped_and_still_charged(strict_gateway, google):
+    tenant = strict_gateway.new_tenant()
     counts = b'{"usageMetadata": {"promptTokenCount": 4}}'
     tenant.script(Answer(), Verbatim([b'{"note": "%b"}' % (b"a" * 500_000)] * 60 + [counts]))
     with Session(tenant) as session:
@@ -244,16 +253,15 @@ def test_a_client_that_stops_reading_is_dropped_and_still_charged(start_gateway)
     assert [run["costMicrousd"] for run in charged] == [3]
 
 
-def test_a_kill_loses_no_finished_turn_and_leaves_the_open_one_uncertain(start_gateway):
-    gateway = start_gateway()
-    tenant = gateway.new_tenant()
+def test_a_kill_loses_no_finished_turn_and_leaves_the_open_one_uncertain(strict_gateway, google):
+    tenant = strict_gateway.new_tenant()
     with Session(tenant) as session:
         session.turn()
         tenant.script(Answer(chunk_delay_seconds=30))
         session.send(TURN)
         session.receive()
-        gateway.server.kill()
-    gateway.start()
+        strict_gateway.server.kill()
+    strict_gateway.start()
     eventually(lambda: [run["status"] for run in runs(tenant, 2)] == ["completed", "interrupted"])
     finished, cut = runs(tenant, 2)
     assert (finished["costBasis"], cut["billingStatus"]) == ("exact", "requires_reconciliation")
@@ -261,16 +269,15 @@ def test_a_kill_loses_no_finished_turn_and_leaves_the_open_one_uncertain(start_g
 
 
 def test_large_messages_count_against_their_tenants_memory_for_as_long_as_they_are_held(
-    start_gateway,
+    strict_gateway, google
 ):
-    gateway = start_gateway(DHARMA_BODY_MEMORY_MB="8")
-    tenant, large = gateway.new_tenant(), {"parts": [{"text": "a" * 2_200_000}]}
+    tenant, large = strict_gateway.new_tenant(), {"parts": [{"text": "a" * 2_200_000}]}
     with Session(tenant) as idle:
         idle.send({"clientContent": {"turns": [large]}})
         idle.turn()
         with Session(tenant, systemInstruction=large) as holding:
             holding.receive()
             assert closing_of(tenant, systemInstruction=large)[1].startswith("OVERLOADED")
-    eventually(lambda: gateway.metric("dharma_open_calls") == 0)
+    eventually(lambda: strict_gateway.metric("dharma_open_calls") == 0)
     with Session(tenant, systemInstruction=large) as later:
         assert "setupComplete" in later.receive()

@@ -130,6 +130,14 @@ def test_what_was_made_before_the_credential_was_shared_stays_its_makers(gateway
     assert [send(each, "GET", file).status_code for each in (tenant, other)] == [200, 404]
 
 
+def test_results_that_were_seen_only_in_googles_own_list_are_recorded(gateway, tenant):
+    make_batch(tenant, upload(tenant, lines_of(SHORT))["name"])
+    (batch,) = send(tenant, "GET", "batches").json()["operations"]
+    other = gateway.new_tenant(sharing=tenant)
+    path = f"{batch['response']['responsesFile']}:download?alt=media"
+    assert [send(each, "GET", path).status_code for each in (tenant, other)] == [200, 404]
+
+
 def test_an_assigned_file_is_served_and_listed(tenant, other):
     file = upload(other, x_dharma_provider_key=tenant.google_key)["name"]
     tenant.api("POST", "/resources", {"name": file})
@@ -244,3 +252,27 @@ def test_on_managed_vertex_a_tenant_chooses_no_project_and_reads_no_bucket(gatew
         ),
     ]
     assert [reply.request.content for reply in refused if "_NOT_OWNED" not in reply.text] == []
+
+
+def speaking(voice):
+    return {"generation_config": {"speech_config": [{"voice": voice}]}}
+
+
+def test_a_template_or_a_stored_voice_is_only_for_the_tenant_that_it_was_given_to(tenant, other):
+    template = "projects/operator/locations/us/templates/strict"
+    for name in (f"{template}-{tenant.id}", f"voices/voice_{tenant.id}"):
+        tenant.api("POST", "/resources", {"name": name})
+
+    def calls(caller):
+        for field in ("promptTemplateName", "response_template_name"):
+            yield caller.call(
+                body=PROMPT | {"modelArmorConfig": {field: f"{template}-{tenant.id}"}}
+            )
+        for voice in (f"voice_{tenant.id}", f"voices/voice_{tenant.id}"):
+            yield INTERACTIONS.call(caller, **speaking(voice))
+            yield CHAT.call(caller, audio={"voice": voice})
+
+    assert {reason_of(reply) for reply in calls(other)} == {"RESOURCE_NOT_OWNED"}
+    assert all("x-dharma-run-id" in reply.headers for reply in calls(tenant))
+    for voice in ("Kore", "voicekey_a/b"):
+        assert INTERACTIONS.call(other, **speaking(voice)).is_success

@@ -1,6 +1,6 @@
 import asyncio
 
-from ledger.replies.store import Claim, expire_replies, make_claim, read_claim, release_claim
+from ledger.replies.store import Claim, expire_replies, make_claim, read_claim, release_claims
 from tests.ledger.books import PromptWriter, answered, record_of
 
 EXPIRY_MS = 1_000
@@ -17,7 +17,7 @@ async def test_racing_claims_all_learn_of_one_winner(database):
 
 async def test_a_key_is_free_again_once_it_is_released_or_expired(database):
     await database.write(make_claim, claim("a"), 0)
-    await database.write(release_claim, "a")
+    await database.write(release_claims, ["a"])
     assert (await database.write(make_claim, claim("b"), 0)).run_id == "b"
     later = claim("c", expires_at_ms=2 * EXPIRY_MS)
     assert (await database.write(make_claim, later, EXPIRY_MS - 1)).run_id == "b"

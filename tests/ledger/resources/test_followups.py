@@ -1,11 +1,12 @@
 import msgspec
 import pytest
 
-from ledger.clock import DAY_MS, HOUR_MS, now_ms
+from ledger.clock import DAY_MS, HOUR_MS, day_of, now_ms
 from ledger.prices.price import Price
 from ledger.prices.table import PriceOverride, PriceTable
 from ledger.resources import followups, results
 from ledger.resources.followups import LEASE_MS, Followup, Result, Storage
+from ledger.runs.folding import fold_old_runs
 from tests.ledger.books import USAGE, answered
 from wire.reply import Reading
 from wire.usage import Usage
@@ -87,3 +88,13 @@ async def test_unused_storage_goes_back_once_to_the_day_that_paid_for_it(books):
         await books.database.write(results.refund_storage, followup, storage, start_ms + HOUR_MS)
     assert await books.totals() == (1, 2_000, 0)
     assert len((await books.usage("day")).rows) == 1
+
+
+async def test_a_run_is_not_folded_while_its_cache_may_yet_be_refunded(books):
+    start_ms = now_ms() - 500 * DAY_MS
+    run = await books.store(answered(books.run(at_ms=start_ms), 1_000))
+    storage = Storage(start_ms, start_ms + 1_000 * DAY_MS, 1_000)
+    followup = await follow(books, run, storage)
+    assert await books.database.write(fold_old_runs, day_of(now_ms())) == 0
+    await books.database.write(results.refund_storage, followup, storage, start_ms + 500 * DAY_MS)
+    assert await books.database.write(fold_old_runs, day_of(now_ms())) == 1

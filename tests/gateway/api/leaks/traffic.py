@@ -14,7 +14,7 @@ from gateway.simulator.messages import FaultName
 from learning.evidence.keys import load_endpoint_keys
 from tests.gateway import resource_calls as resources
 from tests.gateway.api.leaks.search import planted
-from tests.gateway.dialects import CHAT, INTERACTIONS, send
+from tests.gateway.dialects import CHAT, INTERACTIONS
 from tests.gateway.harness import MODEL, eventually
 from tests.gateway.proxy.test_live import Session, closing_of
 from tests.learning.evaluations.bureau import PNG
@@ -51,7 +51,7 @@ def call_models(tenant):
     for reply in (
         tenant.call("countTokens", {"contents": [TURN]}),
         tenant.call("embedContent", {"content": TURN}, model=embedding["model"]),
-        send(tenant, "POST", "/v1beta/openai/embeddings", embedding),
+        resources.send(tenant, "POST", "/v1beta/openai/embeddings", embedding),
     ):
         reply.raise_for_status()
     return answered[0].headers["x-dharma-run-id"]
@@ -74,7 +74,7 @@ def fail_calls(tenant):
         tenant.call(body={"contents": [TURN]}, headers={"idempotency-key": "kept-for-a-day"}),
         tenant.call(body=BROKEN),
         tenant.get(f"/v1beta/{planted('path')}?key={tenant.key}"),
-        *(send(tenant, "POST", dialect.path, BROKEN) for dialect in (CHAT, INTERACTIONS)),
+        *(resources.send(tenant, "POST", dialect.path, BROKEN) for dialect in (CHAT, INTERACTIONS)),
         *(dialect.call(tenant, model=planted(" model")) for dialect in (CHAT, INTERACTIONS)),
     ]
     assert not any(reply.is_success for reply in refused)
