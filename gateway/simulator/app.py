@@ -1,11 +1,25 @@
 """The ASGI application: the life of one call, and the control routes."""
 
 import asyncio
+import functools
+import re
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
-from gateway.simulator import asgi, faults, methods
+from gateway.simulator import (
+    asgi,
+    batches,
+    caches,
+    chat,
+    faults,
+    files,
+    interactions,
+    media,
+    methods,
+    search_stores,
+)
 from gateway.simulator.credentials import Credentials
 from gateway.simulator.errors import GoogleError, invalid
 from gateway.simulator.exchange import JSON, Reply, Request, html_reply, json_reply
@@ -20,12 +34,21 @@ from gateway.simulator.messages import (
     Step,
     Verbatim,
 )
-from gateway.simulator.registry import find_service
 from gateway.simulator.routes import Route, parse_route
 from gateway.simulator.scenario import ORDINARY, Scenario
-from gateway.simulator.services import Visit
+from gateway.simulator.services import Service
 
 MAX_CONTROL_BYTES = 2**30
+_SERVICES = (
+    *chat.SERVICES,
+    *interactions.SERVICES,
+    *files.SERVICES,
+    *caches.SERVICES,
+    *batches.SERVICES,
+    *media.SERVICES,
+    *search_stores.SERVICES,
+)
+_VERTEX_PREFIXES = ("/v1beta1/", "/v1/projects/", "/v1/publishers/")
 
 
 class Simulator:
@@ -49,65 +72,42 @@ class Simulator:
         if is_control:
             await asgi.write_reply(channel, self._control(request))
         elif request.path == TOKEN_PATH:
-            scenario.tally.token_exchanges += 1
-            step = scenario.scripted_step(TOKEN_PATH) or Answer(delay_seconds=0)
-            reply = self._exchange_token(request, step, scenario.settings)
-            await _deliver(channel, request, step, reply, scenario)
+            await _deliver(channel, request, *self._exchange_token(request, scenario), scenario)
         else:
-            step, reply = self._call_model(request, scenario)
+            step, reply = self._call_google(request, scenario)
             scenario.count_arrival(request)
-            await _deliver(channel, request, step, reply, scenario)
-            scenario.tally.in_flight -= 1
+            try:
+                await _deliver(channel, request, step, reply, scenario)
+            finally:
+                scenario.tally.in_flight -= 1
             scenario.count_reply(reply)
 
-    def _call_model(self, request: Request, scenario: Scenario) -> tuple[Step, Reply]:
-        route = parse_route(request.method, request.path)
-        if route is None:
-            return self._call_service(request, scenario)
+    def _call_google(self, request: Request, scenario: Scenario) -> tuple[Step, Reply]:
+        """A call takes a step of the script only once its route and credential are known."""
         step: Step = ORDINARY
         try:
-            step = scenario.next_step(self._credentials.identify(request, route))
-            if isinstance(step, Answer):
-                return step, methods.answer(request, route, scenario.settings, step.text)
-            if isinstance(step, Fault):
-                return step, faults.fail_call(step, request, route, scenario.settings)
-            return step, _verbatim(step)
+            if route := parse_route(request.method, request.path):
+                step = scenario.next_step(self._credentials.identify(request, vertex=route.vertex))
+                return step, _call_model(step, request, route, scenario.settings)
+            if found := _find_service(request):
+                service, path = found
+                caller = request.api_key
+                if service.needs_key:
+                    vertex = request.path.startswith(_VERTEX_PREFIXES)
+                    caller = self._credentials.identify(request, vertex=vertex)
+                step = scenario.next_step(caller)
+                visit = scenario.visit(request, path, caller, step)
+                return step, _follow(step, request, lambda: service.answer(visit))
         except GoogleError as error:
             return step, error.reply()
+        return step, html_reply(404, "Not Found")
 
-    def _call_service(self, request: Request, scenario: Scenario) -> tuple[Step, Reply]:
-        found = find_service(request)
-        if found is None:
-            return ORDINARY, html_reply(404, "Not Found")
-        service, path = found
-        step: Step = ORDINARY
-        try:
-            vertex = request.path.startswith(("/v1beta1/", "/v1/projects/", "/v1/publishers/"))
-            caller = request.api_key
-            if service.needs_key:
-                caller = self._credentials.identify(request, Route(vertex, "", "", ""))
-            step = scenario.next_step(caller)
-            if isinstance(step, Verbatim):
-                return step, _verbatim(step)
-            if isinstance(step, Fault) and (failure := faults.fail_outright(step, request)):
-                return step, failure
-            text = step.text if isinstance(step, Answer) else None
-            project = scenario.projects[caller]
-            visit = Visit(request, path, scenario.settings, text, project, scenario.sessions)
-            reply = service.answer(visit)
-            return step, reply if isinstance(step, Answer) else faults.fail_unary(
-                step, request, reply
-            )
-        except GoogleError as error:
-            return step, error.reply()
-
-    def _exchange_token(self, request: Request, step: Step, settings: Settings) -> Reply:
-        if isinstance(step, Verbatim):
-            return _verbatim(step)
-        reply = self._credentials.exchange(request, settings.token_lifetime_seconds)
-        if isinstance(step, Fault):
-            return faults.fail_outright(step, request) or faults.fail_unary(step, request, reply)
-        return reply
+    def _exchange_token(self, request: Request, scenario: Scenario) -> tuple[Step, Reply]:
+        scenario.tally.token_exchanges += 1
+        step = scenario.scripted_step(TOKEN_PATH) or Answer(delay_seconds=0)
+        lifetime_seconds = scenario.settings.token_lifetime_seconds
+        exchange = functools.partial(self._credentials.exchange, request, lifetime_seconds)
+        return step, _follow(step, request, exchange)
 
     def _control(self, request: Request) -> Reply:
         scenario = self._scenario
@@ -131,6 +131,30 @@ class Simulator:
         return GoogleError(404, f"No control route {request.method} {request.path}.").reply()
 
 
+def _find_service(request: Request) -> tuple[Service, re.Match[str]] | None:
+    for service in _SERVICES:
+        if service.method == request.method and (path := re.fullmatch(service.path, request.path)):
+            return service, path
+    return None
+
+
+def _call_model(step: Step, request: Request, route: Route, settings: Settings) -> Reply:
+    if isinstance(step, Answer):
+        return methods.answer(request, route, settings, step.text)
+    if isinstance(step, Fault):
+        return faults.fail_call(step, request, route, settings)
+    return _verbatim(step)
+
+
+def _follow(step: Step, request: Request, answer: Callable[[], Reply]) -> Reply:
+    """The reply that the step makes of a route's ordinary answer."""
+    if isinstance(step, Answer):
+        return answer()
+    if isinstance(step, Fault):
+        return faults.fail_outright(step, request) or faults.break_reply(step, request, answer())
+    return _verbatim(step)
+
+
 def _verbatim(step: Verbatim) -> Reply:
     return Reply(
         step.status,
@@ -144,20 +168,15 @@ def _verbatim(step: Verbatim) -> Reply:
 async def _deliver(
     channel: asgi.Channel, request: Request, step: Step, reply: Reply, scenario: Scenario
 ) -> None:
-    settings = scenario.settings
     call = scenario.record(request)
-    may_compress = settings.gzip and reply.chunks and not isinstance(step, Verbatim)
+    may_compress = scenario.settings.gzip and reply.chunks and not isinstance(step, Verbatim)
     if may_compress and "gzip" in request.header(b"accept-encoding"):
         asgi.compress(reply)
     for name, value in step.headers.items():
         reply.headers[name.lower()] = value
-    if delay_seconds := _either(step.delay_seconds, settings.delay_seconds):
+    delay_seconds, chunk_delay_seconds = scenario.delays(step)
+    if delay_seconds:
         await asyncio.sleep(delay_seconds)
     if call is not None:
         call.status = reply.status
-    chunk_delay_seconds = _either(step.chunk_delay_seconds, settings.chunk_delay_seconds)
     await asgi.write_reply(channel, reply, chunk_delay_seconds)
-
-
-def _either(scripted: float | None, configured: float) -> float:
-    return configured if scripted is None else scripted

@@ -1,4 +1,4 @@
-"""Batches of the Developer API. One ends when it is looked at after `batch_seconds`."""
+"""Batches. One ends when it is looked at after `batch_seconds`; a Vertex job is only stored."""
 
 import codecs
 import time
@@ -8,10 +8,10 @@ import msgspec
 from gateway.simulator import catalog, methods, protojson, storage
 from gateway.simulator.errors import GoogleError, invalid
 from gateway.simulator.exchange import Reply, json_reply
-from gateway.simulator.files import make_file
+from gateway.simulator.files import File, make_file
 from gateway.simulator.protojson import Message, child, field, repeated
 from gateway.simulator.routes import Route
-from gateway.simulator.services import VERSION, Service, Visit
+from gateway.simulator.services import PLACE, VERSION, Service, Visit
 
 ID_LENGTH = 36
 
@@ -19,36 +19,39 @@ _CREATE = (
     f"/{VERSION}/models/(?P<model>[^/:]+):(?P<method>batchGenerateContent|asyncBatchEmbedContent)"
 )
 _ONE = f"/{VERSION}/(?P<name>batches/[^/:]+)"
+_JOBS = f"/{VERSION}/{PLACE}(?P<collection>batchPredictionJobs)"
+_JOB = f"/{VERSION}/{PLACE}(?P<name>batchPredictionJobs/[^/:]+)"
 
 
-class _Batch(msgspec.Struct):
+class _Batch(storage.Resource, kw_only=True):
+    """Its document is the metadata of its operation."""
+
     route: Route
     items: list[Message]
     from_file: bool
-    metadata: Message
     created_at: float
 
     def describe(self, visit: Visit) -> Message:
         due = time.time() >= self.created_at + visit.settings.batch_seconds
-        if due and "endTime" not in self.metadata:
+        if due and "endTime" not in self.document:
             self._run(visit)
         return self.operation()
 
     def operation(self) -> Message:
-        operation = {"name": self.metadata["name"], "metadata": self.metadata}
-        if "endTime" in self.metadata:
-            operation |= {"done": True, "response": self.metadata.get("output", {})}
+        operation = {"name": self.document["name"], "metadata": self.document}
+        if "endTime" in self.document:
+            operation |= {"done": True, "response": self.document.get("output", {})}
         return operation
 
     def end(self, state: str, **more: object) -> None:
-        if "endTime" not in self.metadata:
-            self.metadata |= {"state": state, "endTime": storage.timestamp(time.time()), **more}
+        if "endTime" not in self.document:
+            self.document |= {"state": state, "endTime": storage.timestamp(time.time()), **more}
 
     def _run(self, visit: Visit) -> None:
         results = [self._answer(visit, item) for item in self.items]
         output: Message = {"inlinedResponses": {"inlinedResponses": results}}
         if self.from_file:
-            name = f"files/batch-{self.metadata['name'].partition('/')[2]}"
+            name = f"files/batch-{self.document['name'].partition('/')[2]}"
             data = msgspec.json.Encoder().encode_lines(results)
             kind = {"mimeType": "application/jsonl", "source": "GENERATED"}
             make_file(visit.project, name, data, len(data), **kind)
@@ -75,8 +78,7 @@ def _create(visit: Visit) -> Reply:
     catalog.find_model(route)
     source = child(asked, "inputConfig")
     if file_name := field(source, "fileName", str):
-        storage.describe(visit, file_name)
-        lines = visit.project[file_name].data.removeprefix(codecs.BOM_UTF8).splitlines()
+        lines = storage.find(visit, file_name, File).data.removeprefix(codecs.BOM_UTF8).splitlines()
         items = [protojson.decode(line) for line in lines if line.strip()]
     else:
         items = repeated(child(source, "requests"), "requests", dict)
@@ -90,14 +92,13 @@ def _create(visit: Visit) -> Reply:
         "createTime": storage.timestamp(now),
         "state": "BATCH_STATE_PENDING",
     }
-    batch = _Batch(route, items, bool(file_name), metadata, now)
+    batch = _Batch(metadata, route=route, items=items, from_file=bool(file_name), created_at=now)
     storage.keep(visit.project, name, batch)
     return json_reply(batch.operation())
 
 
 def _cancel(visit: Visit) -> Reply:
-    storage.describe(visit, visit.path["name"])
-    visit.project[visit.path["name"]].end("BATCH_STATE_CANCELLED")
+    storage.find(visit, visit.path["name"], _Batch).end("BATCH_STATE_CANCELLED")
     return json_reply({})
 
 
@@ -107,4 +108,9 @@ SERVICES = (
     Service("GET", _ONE, storage.get),
     Service("DELETE", _ONE, storage.delete),
     Service("POST", f"{_ONE}:cancel", _cancel),
+    Service("POST", _JOBS, storage.create),
+    Service("GET", _JOBS, storage.list_page),
+    Service("GET", _JOB, storage.get),
+    Service("POST", f"{_JOB}:cancel", storage.get),
+    Service("DELETE", _JOB, storage.delete),
 )

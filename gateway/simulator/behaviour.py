@@ -80,9 +80,8 @@ def _text(prompt: Prompt, settings: Settings, digest: str) -> str:
         value = instance_of(schema)
         return str(value) if media_type == "text/x.enum" else msgspec.json.encode(value).decode()
     size = settings.answer_bytes
-    text = (f"This is a simulated answer ({digest}). " + _FILLER * (size // len(_FILLER) + 1))[
-        :size
-    ]
+    filler = _FILLER * (size // len(_FILLER) + 1)
+    text = f"This is a simulated answer ({digest}). {filler}"[:size]
     if media_type == "application/json":
         return msgspec.json.encode({"answer": text}).decode()
     return text

@@ -27,7 +27,7 @@ def _create(visit: Visit) -> Reply:
     request = {name: lookup(body, name) for name in _PROMPT_FIELDS}
     prompt = read_prompt(request, route, catalog.find_model(route))
     name, now = storage.new_name("cachedContents"), time.time()
-    cache = storage.Plain(
+    cache = storage.Resource(
         {
             "name": place + name,
             "model": model,
@@ -42,13 +42,12 @@ def _create(visit: Visit) -> Reply:
 
 
 def _update(visit: Visit) -> Reply:
-    storage.describe(visit, visit.path["name"])
-    cache = visit.project[visit.path["name"]]
+    cache = storage.find(visit, visit.path["name"], storage.Resource)
     _set_end(cache, protojson.decode(visit.request.body), time.time())
     return json_reply(cache.document)
 
 
-def _set_end(cache: storage.Plain, body: Message, now: float) -> None:
+def _set_end(cache: storage.Resource, body: Message, now: float) -> None:
     try:
         if expiry := field(body, "expireTime", str):
             end = datetime.fromisoformat(expiry).timestamp()

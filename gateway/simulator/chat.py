@@ -11,7 +11,7 @@ from gateway.simulator.generations import Generation
 from gateway.simulator.protojson import Message, child, repeated
 from gateway.simulator.routes import Route
 from gateway.simulator.services import PLACE, VERSION, Service, Visit
-from gateway.simulator.translated import charged, event_reply, generate, pieces_of
+from gateway.simulator.translated import event_reply, generate, pieces_of
 from wire.chat import INSTRUCTION_ROLES, translate_chat
 from wire.document import model_id
 
@@ -22,8 +22,9 @@ def _complete(visit: Visit) -> Reply:
     body = protojson.decode(visit.request.body)
     messages = repeated(body, "messages", dict)
     # Google reads only the last of several system messages.
-    ignored = [each for each in messages if each.get("role") in INSTRUCTION_ROLES][:-1]
-    body["messages"] = [each for each in messages if each not in ignored]
+    system = [n for n, each in enumerate(messages) if each.get("role") in INSTRUCTION_ROLES]
+    ignored = set(system[:-1])
+    body["messages"] = [each for n, each in enumerate(messages) if n not in ignored]
     request = translate_chat(body, model_id(body.get("model"))).encode()
     generation = generate(visit, body.get("model"), protojson.decode(request))
     message, finish_reason = _message(generation)
@@ -32,13 +33,13 @@ def _complete(visit: Visit) -> Reply:
     usage = {
         "completion_tokens": tokens.candidates,
         "prompt_tokens": tokens.prompt,
-        "total_tokens": tokens.prompt + tokens.candidates + tokens.thoughts,
+        "total_tokens": tokens.total,
         "prompt_tokens_details": {"cached_tokens": tokens.cached},
     }
     if not body.get("stream"):
         choice = {"finish_reason": finish_reason, "index": 0, "message": message}
         whole = {"choices": [choice], **head, "object": "chat.completion", "usage": usage}
-        return charged(json_reply(whole), generation)
+        return generation.charge(json_reply(whole))
     texts = pieces_of(message.get("content", ""), visit.settings.event_count)
     deltas = [message | {"content": text} for text in texts] or [message]
     choices: list[Message] = [{"delta": delta, "index": 0} for delta in deltas]
@@ -47,7 +48,7 @@ def _complete(visit: Visit) -> Reply:
     events = [{"choices": [choice], **head} for choice in choices]
     if child(body, "stream_options").get("include_usage"):
         events.append({"choices": [], **head, "usage": usage})
-    return charged(event_reply(events), generation)
+    return generation.charge(event_reply(events))
 
 
 def _message(generation: Generation) -> tuple[Message, str]:

@@ -11,7 +11,6 @@ import msgspec
 
 from gateway.simulator.errors import GoogleError, named_error
 from gateway.simulator.exchange import Reply, Request, json_reply
-from gateway.simulator.routes import Route
 
 JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 MAX_ACCESS_TOKENS = 10_000
@@ -40,15 +39,15 @@ class Credentials:
     def __init__(self) -> None:
         self._grants: OrderedDict[str, _Grant] = OrderedDict()
 
-    def identify(self, request: Request, route: Route) -> str:
+    def identify(self, request: Request, *, vertex: bool) -> str:
         """Return the caller's API key, or its service account's email."""
         if (token := request.bearer_token) and token != request.api_key:
             grant = self._grants.get(token)
-            if not route.vertex or grant is None or grant.expires_at <= time.monotonic():
+            if not vertex or grant is None or grant.expires_at <= time.monotonic():
                 raise named_error("unauthenticated", token)
             return grant.email
         key = request.api_key
-        if not key and route.vertex:
+        if not key and vertex:
             raise GoogleError(401, "Request is missing required authentication credential.")
         if not key:
             raise GoogleError(403, "Method doesn't allow unregistered callers. Use an API key.")

@@ -27,6 +27,10 @@ class Request(msgspec.Struct):
         return dict(parse_qsl(self.query)).get(name, "") if self.query else ""
 
     @property
+    def wants_sse(self) -> bool:
+        return self.parameter("alt") == "sse"
+
+    @property
     def api_key(self) -> str:
         if "/openai/" in self.path:
             return self.bearer_token

@@ -17,11 +17,11 @@ def fail_call(fault: Fault, request: Request, route: Route, settings: Settings) 
     if fault.name == "blocked_prompt":
         blocked = {"promptFeedback": {"blockReason": "SAFETY"}}
         if route.method == "streamGenerateContent":
-            return stream_reply([blocked], sse=request.parameter("alt") == "sse")
+            return stream_reply([blocked], sse=request.wants_sse)
         return json_reply(blocked)
     if route.method == "streamGenerateContent":
         return _fail_stream(fault, request, route, settings)
-    return fail_unary(fault, request, methods.answer(request, route, settings))
+    return break_reply(fault, request, methods.answer(request, route, settings))
 
 
 def fail_outright(fault: Fault, request: Request, model: str = "") -> Reply | None:
@@ -53,13 +53,14 @@ def fail_outright(fault: Fault, request: Request, model: str = "") -> Reply | No
             return _error(name, fault, request, model).reply()
 
 
-def fail_unary(fault: Fault, request: Request, whole: Reply) -> Reply:
-    """The nearest thing to a broken stream: the error by itself, or half of the body."""
-    if fault.name in ("stream_error_bare", "stream_error_event") and not whole.streamed:
-        return _error(fault.error, fault, request).reply()
+def break_reply(fault: Fault, request: Request, whole: Reply) -> Reply:
+    """A reply that is no stream becomes the error by itself, or half of its body."""
     if whole.streamed:
         return _fail_events(fault, request, whole)
-    half = whole.chunks[0][: len(whole.chunks[0]) // 2]
+    if fault.name in ("stream_error_bare", "stream_error_event"):
+        return _error(fault.error, fault, request).reply()
+    body = b"".join(whole.chunks)
+    half = body[: len(body) // 2]
     cut = fault.name == "stream_cut"
     return Reply(whole.status, whole.headers, [half], ending="cut" if cut else "whole")
 
@@ -77,7 +78,7 @@ def _fail_events(fault: Fault, request: Request, whole: Reply) -> Reply:
 
 
 def _fail_stream(fault: Fault, request: Request, route: Route, settings: Settings) -> Reply:
-    sse = request.parameter("alt") == "sse"
+    sse = request.wants_sse
     generation = methods.generate(request, route, settings)
     events = generation.events(settings.event_count)[:-1][: fault.after_events]
     error = _error(fault.error, fault, request, route.model).document

@@ -20,7 +20,7 @@ _HOME = "https://generativelanguage.googleapis.com"
 _NAME = r"(?P<name>files/[^/:]+)"
 
 
-class File(storage.Plain):
+class File(storage.Resource):
     data: bytes = b""
 
 
@@ -57,7 +57,7 @@ def start_upload(visit: Visit, finish: Callable[[bytes, int], Message]) -> Reply
     if request.header(b"x-goog-upload-command") != "start" or not declared.isdecimal():
         raise invalid("A resumable upload starts with its command and its length.")
     upload_id = secrets.token_urlsafe(24)
-    visit.sessions[upload_id] = Upload(int(declared), finish)
+    visit.uploads[upload_id] = Upload(int(declared), finish)
     # Google's URL has the path of the start. A path of its own keeps the two routes apart here.
     host, port = request.server
     url = f"http://{host}:{port}/upload/resumable?upload_id={upload_id}&upload_protocol=resumable"
@@ -81,7 +81,7 @@ def _start(visit: Visit) -> Reply:
 
 def _take_chunk(visit: Visit) -> Reply:
     request, upload_id = visit.request, visit.request.parameter("upload_id")
-    upload: Upload | None = visit.sessions.get(upload_id)
+    upload: Upload | None = visit.uploads.get(upload_id)
     commands = {each.strip() for each in request.header(b"x-goog-upload-command").split(",")}
     if upload is None:
         return Reply(404, {"x-goog-upload-status": "final"}, [b"No such upload."])
@@ -94,7 +94,7 @@ def _take_chunk(visit: Visit) -> Reply:
     if commands.isdisjoint(("finalize", "cancel")):
         received = {"x-goog-upload-size-received": str(upload.size_bytes)}
         return Reply(200, {"x-goog-upload-status": "active", **received})
-    del visit.sessions[upload_id]
+    del visit.uploads[upload_id]
     if "cancel" in commands:
         return Reply(200, {"x-goog-upload-status": "cancelled"})
     if upload.size_bytes != upload.declared_bytes:
@@ -116,11 +116,10 @@ def _redirect(visit: Visit) -> Reply:
 
 
 def _download(visit: Visit) -> Reply:
-    document = storage.describe(visit, visit.path["name"])
-    if document["source"] != "GENERATED" or visit.request.parameter("alt") != "media":
+    file = storage.find(visit, visit.path["name"], File)
+    if file.document["source"] != "GENERATED" or visit.request.parameter("alt") != "media":
         raise invalid("Only generated files can be downloaded, with alt=media.")
-    data = visit.project[visit.path["name"]].data
-    return Reply(200, {"content-type": document["mimeType"]}, [data])
+    return Reply(200, {"content-type": file.document["mimeType"]}, [file.data])
 
 
 SERVICES = (

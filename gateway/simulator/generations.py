@@ -3,6 +3,7 @@
 import msgspec
 
 from gateway.simulator.behaviour import Output
+from gateway.simulator.exchange import Reply
 from gateway.simulator.messages import Tokens
 from gateway.simulator.prompts import Prompt, token_details
 from gateway.simulator.protojson import Message
@@ -24,6 +25,11 @@ class Generation(msgspec.Struct):
         prompt, output = self.prompt, self.output
         total = sum(prompt.tokens.values())
         return Tokens(total, prompt.cached_tokens, output.tokens, output.thought_tokens)
+
+    def charge(self, reply: Reply) -> Reply:
+        """Mark the reply that carries this generation with its tokens, for the tally."""
+        reply.model, reply.tokens = self.model_version, self.tokens
+        return reply
 
     def whole(self) -> Message:
         return self._last(self.output.part)
@@ -56,7 +62,7 @@ class Generation(msgspec.Struct):
             ("promptTokenCount", tokens.prompt),
             ("candidatesTokenCount", tokens.candidates),
             ("thoughtsTokenCount", tokens.thoughts),
-            ("totalTokenCount", tokens.prompt + tokens.candidates + tokens.thoughts),
+            ("totalTokenCount", tokens.total),
         )
         return {name: count for name, count in counts if count} | self.tier
 

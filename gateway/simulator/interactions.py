@@ -11,10 +11,10 @@ from gateway.simulator.exchange import Reply, json_reply
 from gateway.simulator.generations import Generation
 from gateway.simulator.protojson import Message
 from gateway.simulator.services import PLACE, VERSION, Service, Visit
-from gateway.simulator.translated import charged, event_reply, generate, pieces_of
+from gateway.simulator.storage import MAX_RESOURCES
+from gateway.simulator.translated import event_reply, generate, pieces_of
 from wire.interaction import translate_interaction
 
-MAX_STORED = 10_000
 # An agent is answered by this model.
 _AGENT_MODEL = "gemini-3.1-pro-preview"
 _ROOT = f"/{VERSION}/{PLACE}interactions"
@@ -46,7 +46,7 @@ def _create(visit: Visit) -> Reply:
         "status": "incomplete" if generation.output.finish_reason == "MAX_TOKENS" else status,
         "steps": steps,
         "usage": {
-            "total_tokens": tokens.prompt + tokens.candidates + tokens.thoughts,
+            "total_tokens": tokens.total,
             "total_input_tokens": tokens.prompt,
             "input_tokens_by_modality": [
                 {"modality": name.lower(), "tokens": count}
@@ -66,11 +66,12 @@ def _create(visit: Visit) -> Reply:
         ],
         time.monotonic() + (visit.settings.background_seconds if waits else 0),
     )
-    if body.get("store") is not False and len(visit.project) < MAX_STORED:
+    # A full project stores no more and still answers, so that a long load test can go on.
+    if body.get("store") is not False and len(visit.project) < MAX_RESOURCES:
         visit.project[f"interactions/{finished['id']}"] = stored
     if body.get("stream"):
-        return charged(event_reply(_events(finished, visit.settings.event_count)), generation)
-    return charged(json_reply(_running(finished) if waits else finished), generation)
+        return generation.charge(event_reply(_events(finished, visit.settings.event_count)))
+    return generation.charge(json_reply(_running(finished) if waits else finished))
 
 
 def _get(visit: Visit) -> Reply:

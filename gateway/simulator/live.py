@@ -14,13 +14,13 @@ from gateway.simulator.credentials import Credentials
 from gateway.simulator.errors import GoogleError, invalid
 from gateway.simulator.exchange import Reply, Request
 from gateway.simulator.generations import Generation
-from gateway.simulator.messages import Answer, Fault, Step, Verbatim
+from gateway.simulator.messages import Fault, Step, Verbatim
 from gateway.simulator.prompts import token_details
 from gateway.simulator.protojson import Message, child, field, lookup, repeated
 from gateway.simulator.routes import Route
-from gateway.simulator.scenario import Scenario
+from gateway.simulator.scenario import ORDINARY, Scenario
 from gateway.simulator.services import Visit
-from gateway.simulator.translated import charged, generate, pieces_of
+from gateway.simulator.translated import generate, pieces_of
 from wire.document import model_id
 from wire.live import close_reason
 
@@ -42,8 +42,8 @@ async def serve_live(channel: asgi.Channel, scenario: Scenario, credentials: Cre
     await channel.send({"type": "websocket.accept"})
     with contextlib.suppress(OSError):  # The client has gone.
         try:
-            caller = credentials.identify(request, Route(bool(path["vertex"]), "", "", ""))
-            visit = Visit(request, path, scenario.settings, None, scenario.projects[caller], {})
+            caller = credentials.identify(request, vertex=bool(path["vertex"]))
+            visit = scenario.visit(request, path, caller, ORDINARY)
             await _Session(channel, scenario, caller, visit).run()
         except GoogleError as error:
             reason = close_reason(str(error))
@@ -66,7 +66,7 @@ class _Session:
 
     async def run(self) -> None:
         while (received := await self._channel.receive())["type"] == "websocket.receive":
-            data = received.get("bytes") or received["text"].encode()
+            data = received.get("bytes") or (received.get("text") or "").encode()
             self._scenario.record(msgspec.structs.replace(self._visit.request, body=data))
             message = protojson.decode(data)
             if not self._setup:
@@ -87,9 +87,9 @@ class _Session:
         find_model(Route(False, "v1beta", model_id(setup.get("model")), _METHOD))
         self._setup = setup
         if handle := field(child(setup, "sessionResumption"), "handle", str):
-            if handle not in self._visit.project:
+            if f"sessions/{handle}" not in self._visit.project:
                 raise invalid("The session cannot be resumed.")
-            self._turns = list(self._visit.project[handle])
+            self._turns = list(self._visit.project[f"sessions/{handle}"])
 
     def _take(self, message: Message) -> bool:
         """Say whether it is now the model's turn."""
@@ -111,30 +111,29 @@ class _Session:
         if isinstance(step, Verbatim):
             messages = step.chunks
         else:
-            text = step.text if isinstance(step, Answer) else None
-            messages = list(map(msgspec.json.encode, self._generate(text)))
+            messages = list(map(msgspec.json.encode, self._generate(step)))
         if isinstance(step, Fault):
             messages = messages[: step.after_events]
-        await asyncio.sleep(step.delay_seconds or self._scenario.settings.delay_seconds)
+        delay_seconds, chunk_delay_seconds = self._scenario.delays(step)
+        await asyncio.sleep(delay_seconds)
         for message in messages:
             await self._send(message)
-            pause = step.chunk_delay_seconds or self._scenario.settings.chunk_delay_seconds
-            await asyncio.sleep(pause)
+            await asyncio.sleep(chunk_delay_seconds)
         if isinstance(step, Fault):
             self._channel.scope["state"]["transport"].close()
 
-    def _generate(self, text: str | None) -> list[Message]:
+    def _generate(self, step: Step) -> list[Message]:
         setup = self._setup
         body = {name: lookup(setup, name) for name in ("systemInstruction", "tools")}
-        visit = msgspec.structs.replace(self._visit, settings=self._scenario.settings, text=text)
+        visit = self._scenario.visit(self._visit.request, self._visit.path, self._caller, step)
         generation = generate(visit, setup["model"], body | {"contents": self._turns}, _METHOD)
-        self._scenario.count_reply(charged(Reply(200), generation))
+        self._scenario.count_reply(generation.charge(Reply(200)))
         self._turns.append({"role": "model", "parts": [generation.output.part]})
         aloud = "AUDIO" in repeated(child(setup, "generationConfig"), "responseModalities", str)
         messages = _messages(generation, visit.settings.event_count, aloud=aloud)
         if lookup(setup, "sessionResumption") is not None:
             handle = secrets.token_urlsafe(18)
-            visit.project[handle] = list(self._turns)
+            visit.project[f"sessions/{handle}"] = list(self._turns)
             messages.insert(
                 0, {"sessionResumptionUpdate": {"newHandle": handle, "resumable": True}}
             )
@@ -150,7 +149,7 @@ def _messages(generation: Generation, count: int, *, aloud: bool) -> list[Messag
         "promptTokenCount": tokens.prompt,
         "responseTokenCount": tokens.candidates,
         "thoughtsTokenCount": tokens.thoughts,
-        "totalTokenCount": tokens.prompt + tokens.candidates + tokens.thoughts,
+        "totalTokenCount": tokens.total,
         "promptTokensDetails": token_details(generation.prompt.tokens),
         "responseTokensDetails": token_details({"AUDIO" if aloud else "TEXT": tokens.candidates}),
     }

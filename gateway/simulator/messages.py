@@ -127,6 +127,10 @@ class Tokens(Struct):
     candidates: int = 0
     thoughts: int = 0
 
+    @property
+    def total(self) -> int:
+        return self.prompt + self.candidates + self.thoughts
+
 
 class Tally(Struct):
     """Running totals. Token exchanges count in `token_exchanges` and nowhere else."""

@@ -23,12 +23,9 @@ def answer(request: Request, route: Route, settings: Settings, text: str | None 
     if route.method in ("generateContent", "streamGenerateContent"):
         generation = generate(request, route, settings, text)
         if route.method == "generateContent":
-            reply = json_reply(generation.whole())
-        else:
-            events = generation.events(settings.event_count)
-            reply = stream_reply(events, sse=request.parameter("alt") == "sse")
-        reply.model, reply.tokens = generation.model_version, generation.tokens
-        return reply
+            return generation.charge(json_reply(generation.whole()))
+        events = generation.events(settings.event_count)
+        return generation.charge(stream_reply(events, sse=request.wants_sse))
     body = _admit(request, route, settings)
     if not route.model:
         size = request.parameter("pageSize") or request.parameter("page_size")

@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import re
 import time
 from collections import defaultdict, deque
 from typing import Any
@@ -10,6 +11,7 @@ import msgspec
 
 from gateway.simulator.exchange import Reply, Request
 from gateway.simulator.messages import Answer, Call, Fault, Script, Settings, Step, Tally, Tokens
+from gateway.simulator.services import Visit
 
 MAX_RECORDED_CALLS = 10_000
 MAX_RECORDED_BYTES = 128 * 2**20
@@ -25,8 +27,8 @@ class Scenario:
         self.settings = settings
         self.tally = Tally()
         self.calls: deque[Call] = deque()
-        self.projects: dict[str, dict[str, Any]] = defaultdict(dict)
-        self.sessions: dict[str, Any] = {}
+        self._projects: dict[str, dict[str, Any]] = defaultdict(dict)
+        self._uploads: dict[str, Any] = {}
         self._recorded_bytes = 0
         self._scripts: dict[str | None, deque[Step]] = {}
         self._random = random.Random(settings.seed)
@@ -54,6 +56,18 @@ class Scenario:
                 if draw < 0:
                     return Fault(name)
         return ORDINARY
+
+    def delays(self, step: Step) -> tuple[float, float]:
+        """Seconds before the reply, and between its chunks."""
+        before, between, settings = step.delay_seconds, step.chunk_delay_seconds, self.settings
+        return (
+            settings.delay_seconds if before is None else before,
+            settings.chunk_delay_seconds if between is None else between,
+        )
+
+    def visit(self, request: Request, path: re.Match[str], caller: str, step: Step) -> Visit:
+        text = step.text if isinstance(step, Answer) else None
+        return Visit(request, path, self.settings, text, self._projects[caller], self._uploads)
 
     def record(self, request: Request) -> Call | None:
         if not self.settings.recording:

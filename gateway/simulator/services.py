@@ -1,4 +1,4 @@
-"""How a route that is not one of a model's plain methods joins the simulator."""
+"""A service is a route other than a model's generation, counting and embedding methods."""
 
 import re
 from collections.abc import Callable
@@ -15,6 +15,8 @@ PLACE = r"(?P<place>projects/[^/]+/locations/[^/]+/)?"
 
 
 class Visit(msgspec.Struct, frozen=True):
+    """One call to a service, with the state that it may read and change."""
+
     request: Request
     path: re.Match[str]
     settings: Settings
@@ -22,8 +24,8 @@ class Visit(msgspec.Struct, frozen=True):
     text: str | None
     # What the caller has made, by resource name. Each key or account is a project of its own.
     project: dict[str, Any]
-    # What needs no key to be reached, by its secret id.
-    sessions: dict[str, Any]
+    # Every caller's unfinished uploads, by id: an upload's URL needs no key.
+    uploads: dict[str, Any]
 
 
 class Service(msgspec.Struct, frozen=True):

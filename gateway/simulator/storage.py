@@ -3,10 +3,11 @@
 import secrets
 import time
 from datetime import UTC, datetime
-from typing import Protocol
+from typing import TypeVar
 
 import msgspec
 
+from gateway.simulator import protojson
 from gateway.simulator.errors import GoogleError, invalid
 from gateway.simulator.exchange import Reply, json_reply
 from gateway.simulator.protojson import Message
@@ -16,18 +17,17 @@ DEFAULT_PAGE_SIZE = 10
 MAX_RESOURCES = 10_000
 
 
-class Resource(Protocol):
-    def describe(self, visit: Visit) -> Message | None:
-        """None once it has expired."""
-
-
-class Plain(msgspec.Struct):
+class Resource(msgspec.Struct):
     document: Message
     # In Unix time.
     expires_at: float = float("inf")
 
     def describe(self, visit: Visit) -> Message | None:
+        """None once it has expired."""
         return self.document if time.time() < self.expires_at else None
+
+
+R = TypeVar("R", bound=Resource)
 
 
 def new_name(collection: str, id_length: int = 12) -> str:
@@ -44,21 +44,30 @@ def keep(project: dict[str, Resource], name: str, resource: Resource) -> None:
     project[name] = resource
 
 
-def describe(visit: Visit, name: str) -> Message:
-    resource: Resource | None = visit.project.get(name)
-    if (document := resource.describe(visit) if resource else None) is not None:
-        return document
+def find(visit: Visit, name: str, kind: type[R]) -> R:
+    resource = visit.project.get(name)
+    if isinstance(resource, kind) and resource.describe(visit) is not None:
+        return resource
     if name.startswith(("files/", "cachedContents/")):
         raise GoogleError(403, f"You do not have permission to access {name}, or it may not exist.")
     raise GoogleError(404, f"{name} was not found.")
 
 
+def create(visit: Visit) -> Reply:
+    """Keep the request's body as it is, under a new name."""
+    name = f"{visit.path['collection']}/{secrets.randbelow(10**18)}"
+    place = visit.path.groupdict().get("place") or ""
+    document = protojson.decode(visit.request.body) | {"name": place + name}
+    keep(visit.project, name, Resource(document))
+    return json_reply(document)
+
+
 def get(visit: Visit) -> Reply:
-    return json_reply(describe(visit, visit.path["name"]))
+    return json_reply(find(visit, visit.path["name"], Resource).describe(visit))
 
 
 def delete(visit: Visit) -> Reply:
-    describe(visit, visit.path["name"])
+    find(visit, visit.path["name"], Resource)
     del visit.project[visit.path["name"]]
     return json_reply({})
 

@@ -37,8 +37,3 @@ def event_reply(events: list[Message]) -> Reply:
         chunks.append(b"%bdata: %b\n\n" % (name.encode(), msgspec.json.encode(event)))
     chunks.append(b"event: done\ndata: [DONE]\n\n" if name else b"data: [DONE]\n\n")
     return Reply(200, {"content-type": "text/event-stream"}, chunks, streamed=True)
-
-
-def charged(reply: Reply, generation: Generation) -> Reply:
-    reply.model, reply.tokens = generation.model_version, generation.tokens
-    return reply

@@ -1,33 +1,26 @@
-import subprocess
-import sys
-
 import httpx
 import pytest
 
-from gateway.simulator.control import SimulatorControl
+from loadtests.simulator_process import start_simulator
 
 
 @pytest.fixture(scope="session")
-def running_simulator():
-    command = [sys.executable, "-m", "gateway.simulator"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            with SimulatorControl(process.stdout.readline().strip()) as control:
-                yield control
-        finally:
-            process.terminate()
+def lone_simulator(tmp_path_factory):
+    """No gateway calls it, so its counts are exact."""
+    with start_simulator(tmp_path_factory.mktemp("simulator")) as simulator:
+        yield simulator.control
 
 
 @pytest.fixture
-def control(running_simulator):
-    running_simulator.reset()
-    return running_simulator
+def google(lone_simulator):
+    lone_simulator.reset()
+    return lone_simulator
 
 
 @pytest.fixture
-def http(control):
-    """A client with no credential."""
-    with httpx.Client(base_url=control.base_url, trust_env=False) as client:
+def http(google):
+    """A client with no credential. It speaks no TLS, so it is spared loading certificates."""
+    with httpx.Client(base_url=google.base_url, trust_env=False, verify=False) as client:
         yield client
 
 

@@ -38,18 +38,18 @@ def status_with(call):
     )
 
 
-def test_only_an_issued_token_opens_vertex(exchange, status_with, control):
+def test_only_an_issued_token_opens_vertex(exchange, status_with, google):
     grant = exchange().json()
     assert grant["expires_in"] == 3600
-    assert [recorded.path for recorded in control.calls()] == ["/token"]
-    assert (control.tally().token_exchanges, control.tally().received) == (1, 0)
-    control.reset()
+    assert [recorded.path for recorded in google.calls()] == ["/token"]
+    assert (google.tally().token_exchanges, google.tally().received) == (1, 0)
+    google.reset()
     assert status_with(grant["access_token"]) == 200
     assert status_with(grant["access_token"], "/v1beta") == status_with("ya29.invented") == 401
 
 
-def test_an_expired_token_is_refused(exchange, status_with, control):
-    control.configure(token_lifetime_seconds=0)
+def test_an_expired_token_is_refused(exchange, status_with, google):
+    google.configure(token_lifetime_seconds=0)
     assert status_with(exchange().json()["access_token"]) == 401
 
 
@@ -68,10 +68,10 @@ def test_a_form_of_the_wrong_shape_is_refused(exchange, http):
 
 
 def test_the_exchange_and_a_service_account_have_scripts_of_their_own(
-    exchange, status_with, control
+    exchange, status_with, google
 ):
-    control.script(Fault("capacity"), key=EMAIL)
-    control.script_token_exchange(Fault("unavailable"))
+    google.script(Fault("capacity"), key=EMAIL)
+    google.script_token_exchange(Fault("unavailable"))
     assert exchange().status_code == 503
     assert status_with(exchange().json()["access_token"]) == 429
 

@@ -40,8 +40,8 @@ def test_the_answer_depends_only_on_the_request(call):
     assert part(call().json()) != part(call(contents={"parts": {"text": "Other"}}).json())
 
 
-def test_an_sse_stream_adds_up_to_the_unary_answer(call, control):
-    control.configure(event_count=20)
+def test_an_sse_stream_adds_up_to_the_unary_answer(call, google):
+    google.configure(event_count=20)
     response, unary = call("streamGenerateContent?alt=sse"), call().json()
     assert response.headers["content-type"] == "text/event-stream"
     assert response.headers["content-disposition"] == "attachment"
@@ -70,8 +70,8 @@ def test_max_output_tokens_bounds_thoughts_and_answer_together(call, limit, tool
     assert reply["candidates"][0]["finishReason"] == ("STOP" if fits else "MAX_TOKENS")
 
 
-def test_a_limit_never_splits_a_character(call, control):
-    control.script(Answer("日本語"))
+def test_a_limit_never_splits_a_character(call, google):
+    google.script(Answer("日本語"))
     assert part(call(generationConfig={"maxOutputTokens": 1}).json())["text"] == "日"
 
 
@@ -177,8 +177,8 @@ def test_a_body_that_is_not_a_json_object_is_refused(http, body):
     assert response.json()["error"]["message"].startswith("Invalid JSON payload received.")
 
 
-def test_an_oversize_body_is_refused(call, control):
-    control.configure(max_body_bytes=10)
+def test_an_oversize_body_is_refused(call, google):
+    google.configure(max_body_bytes=10)
     assert call().json()["error"]["message"] == "Request payload size exceeds the limit: 10 bytes."
 
 
@@ -192,9 +192,9 @@ def test_a_batch_holds_a_hundred_embeddings_at_most(http):
     assert "at most 100 requests" in embed(101)["error"]["message"]
 
 
-def test_replies_are_gzipped_on_request_once_that_is_turned_on(call, control):
+def test_replies_are_gzipped_on_request_once_that_is_turned_on(call, google):
     plain = call("streamGenerateContent")
-    control.configure(gzip=True)
+    google.configure(gzip=True)
     zipped = call("streamGenerateContent")
     assert (zipped.headers["content-encoding"], zipped.content) == ("gzip", plain.content)
     assert "content-encoding" not in call(headers={"accept-encoding": "identity"}).headers

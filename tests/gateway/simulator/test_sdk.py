@@ -34,10 +34,10 @@ class Tree(pydantic.BaseModel):
 
 
 @pytest.fixture(params=["developer", "express"])
-def models(request, control):
+def models(request, google):
     vertex = request.param == "express"
     options = types.HttpOptions(
-        base_url=control.base_url, api_version="v1beta1" if vertex else "v1beta"
+        base_url=google.base_url, api_version="v1beta1" if vertex else "v1beta"
     )
     with genai.Client(vertexai=vertex, api_key="test-key", http_options=options) as client:
         yield client.models
@@ -99,16 +99,16 @@ def test_embeddings_are_unit_vectors_that_follow_the_text(models, model):
     assert embed("a") == embed("a") != embed("b")
 
 
-def test_pages_of_models_add_up_to_the_list(models, control):
+def test_pages_of_models_add_up_to_the_list(models, google):
     paged = [model.name for model in models.list(config={"page_size": 10})]
-    assert len(control.calls()) == 3
+    assert len(google.calls()) == 3
     assert paged == [model.name for model in models.list()]
     assert models.get(model=MODEL).name in paged
 
 
 @pytest.mark.parametrize("name", ["stream_error_bare", "stream_error_event"])
-def test_an_error_in_a_stream_is_raised_after_the_first_chunk(models, control, name):
-    control.script(Fault(name))
+def test_an_error_in_a_stream_is_raised_after_the_first_chunk(models, google, name):
+    google.script(Fault(name))
     stream = models.generate_content_stream(model=MODEL, contents="Hi")
     assert next(stream).text
     with pytest.raises(errors.ServerError, match="high demand"):
