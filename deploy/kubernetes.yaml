@@ -20,6 +20,8 @@ data:
   DHARMA_MASTER_KEY_FILE: /run/secrets/dharma/DHARMA_MASTER_KEY
   DHARMA_SIGNING_KEY_FILE: /run/secrets/dharma/DHARMA_SIGNING_KEY
   GEMINI_API_KEY_FILE: /run/secrets/dharma/GEMINI_API_KEY
+  # Public keys, for a rotation of the signing key.
+  DHARMA_TRUSTED_KEYS: ""
   # Keep terminationGracePeriodSeconds above this.
   DHARMA_SHUTDOWN_SECONDS: "600"
 ---
@@ -90,7 +92,7 @@ spec:
       containers:
         - name: gateway
           image: registry.example.com/dharma-gateway:VERSION
-          args: [serve, --host, 0.0.0.0, --port, "8080", --admin-port, "8081"]
+          args: [serve, --admin-port, "8081"]
           envFrom:
             - configMapRef: { name: dharma }
           ports:

@@ -2,7 +2,7 @@
 
 import contextlib
 import getpass
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 import msgspec
 from sqlalchemy import Connection
@@ -41,12 +41,23 @@ def local_operator() -> Actor:
         return Actor("cli", "operator")
 
 
+@contextlib.contextmanager
+def using_files() -> Iterator[None]:
+    """Turns a failure to use one of the installation's files or folders into a SetupError."""
+    try:
+        yield
+    except OSError as error:
+        raise SetupError(f"Cannot use {error.filename}: {error.strerror}.") from None
+
+
 async def set_up(settings: Settings) -> NewInstallation | None:
     """Set up an empty installation, and return its first tokens. None if it was set up before."""
     async with _connect(settings) as installation:
         if await installation.database.read(current_revision) is not None:
             return None
-        installation.keyring.create_missing()
+        with using_files():
+            installation.keyring.create_missing()
+        # A key that is malformed must stop us before the first tokens are made.
         installation.keyring.signer()
         keys = installation.keyring.master_keys()
         return await installation.database.write(initialize, local_operator(), keys)
@@ -64,14 +75,12 @@ async def open_installation(settings: Settings) -> AsyncIterator[Installation]:
 
 @contextlib.asynccontextmanager
 async def _connect(settings: Settings) -> AsyncIterator[Installation]:
-    try:
+    with using_files():
         if settings.database_url is None:
             settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             database: Database = Sqlite(settings.sqlite_path)
         else:
             database = open_database(settings.database_url)
-    except OSError as error:
-        raise SetupError(f"Cannot use {error.filename}: {error.strerror}.") from None
     try:
         if not await database.read(is_current):
             await database.write(migrate)

@@ -1,8 +1,9 @@
 """Settings, from `DHARMA_*` variables. docs/configuration.md describes each."""
 
+import difflib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -23,6 +24,17 @@ _MAY_COME_FROM_FILES = (
     "DHARMA_SIGNING_KEY",
     "DHARMA_TRUSTED_KEYS",
     "GEMINI_API_KEY",
+)
+
+
+# Read by `serve` itself, by single commands, or by applications that share the environment.
+_OTHER_VARIABLES = (
+    "DHARMA_ADMIN_PORT",
+    "DHARMA_HOST",
+    "DHARMA_PORT",
+    "DHARMA_TARGET_DATABASE_URL",
+    "DHARMA_TOKEN",
+    "DHARMA_WORKERS",
 )
 
 
@@ -95,6 +107,18 @@ def load_settings(environment: Mapping[str, str] = os.environ) -> Settings:
         raise SetupError(f"A setting is not valid: {str(error).replace('$.', '')}.") from None
 
 
+def misspelt_variables(names: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each name that is nearly a setting's, with that setting."""
+    from_files = (f"{name}_FILE" for name in _MAY_COME_FROM_FILES)
+    known = {*Settings.__struct_encode_fields__, *from_files, *_OTHER_VARIABLES}
+    by_suffix = {name.removeprefix("DHARMA_"): name for name in known}
+    for name in names:
+        if name not in known and name.upper().startswith("DHARMA_"):
+            suffix = name.upper().removeprefix("DHARMA_")
+            for near in difflib.get_close_matches(suffix, by_suffix, n=1, cutoff=0.8):
+                yield name, by_suffix[near]
+
+
 def read_secret_file(path: Path) -> str:
     try:
         text = path.read_text(encoding="utf-8-sig").strip()
@@ -108,4 +132,7 @@ def read_secret_file(path: Path) -> str:
 
 
 def _path(_kind: type, value: str) -> Path:
-    return Path(value).expanduser().absolute()
+    try:
+        return Path(value).expanduser().absolute()
+    except RuntimeError:
+        raise ValueError("Its ~ names no home folder") from None

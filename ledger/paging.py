@@ -1,4 +1,4 @@
-"""What paged lists share."""
+"""What paged lists share: the limits on a page's size, and the reading of cursors."""
 
 from typing import Any
 

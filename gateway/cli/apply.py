@@ -7,11 +7,10 @@ import click
 import msgspec
 from sqlalchemy import Connection
 
-from gateway.cli.init import SHOWN_ONCE
 from gateway.cli.provisioning import Change, Provisioner
 from gateway.cli.session import Report, Session, with_session
 from gateway.cli.tenants_file import Named, TenantSection, read_tenants, within
-from gateway.cli.text import counted, table
+from gateway.cli.text import SHOWN_ONCE, counted, table
 from gateway.keyring import Keyring
 from ledger.accounts.actors import Actor
 from ledger.accounts.organizations import list_organizations

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, func, select
 from gateway.cli.choices import choose_binding, choose_endpoint, choose_organization
 from gateway.cli.files import STANDARD_INPUT, read_text
 from gateway.cli.options import endpoint_option, funding_options, org_option
-from gateway.cli.session import Report, Session, with_session
+from gateway.cli.session import Report, Session, with_organization, with_session
 from gateway.cli.text import counted, table
 from ledger.accounts.actors import Actor
 from ledger.accounts.bindings import Binding, Funding, create_binding, list_bindings
@@ -25,6 +25,7 @@ from ledger.accounts.credentials import (
     remove_credential,
 )
 from ledger.accounts.google_secrets import Kind, read_secret
+from ledger.accounts.organizations import Organization
 from ledger.accounts.tables import bindings, credentials
 from ledger.errors import ConflictError, InvalidError, NotFoundError
 
@@ -90,13 +91,11 @@ async def add(
 @binding.command()
 @click.argument("name")
 @funding_options
-@org_option
-@with_session
+@with_organization
 async def create(
-    session: Session, name: str, funding: Funding, pool: str | None, org: str | None
+    session: Session, owner: Organization, name: str, funding: Funding, pool: str | None
 ) -> Report:
     """Make another binding. `endpoint bind` puts it to use."""
-    owner = await session.read(choose_organization, org)
     made = await session.write(create_binding, owner.id, name, funding, pool)
     source = f"draws on pool {made.pool}" if made.pool else "has no credentials yet"
     return Report(made, f"Binding {made.name} ({made.id}) {source}.")

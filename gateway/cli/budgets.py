@@ -12,10 +12,11 @@ from gateway.cli.choices import (
     names_in,
 )
 from gateway.cli.options import USD, clearable_option, endpoint_option, org_option
-from gateway.cli.session import Report, Session, with_session
+from gateway.cli.session import Report, Session, with_organization, with_session
 from gateway.cli.text import moment, table
 from learning.calls.ceilings import list_ceilings, set_ceilings
 from ledger.accounts.actors import Actor
+from ledger.accounts.organizations import Organization
 from ledger.budgets.caps import Budget, CapChange, list_budgets, set_caps
 from ledger.budgets.standing import CapScope
 from ledger.clock import now_ms
@@ -69,19 +70,18 @@ async def list_(session: Session, org: str | None, endpoint: str | None) -> Repo
 @budget.command()
 @clearable_option("--daily-usd", USD, "The ceiling for a UTC day.")
 @clearable_option("--monthly-usd", USD, "The ceiling for a UTC month.")
-@org_option
-@with_session
+@with_organization
 async def learning(
     session: Session,
+    owner: Organization,
     daily_usd: int | UnsetType | None,
     monthly_usd: int | UnsetType | None,
-    org: str | None,
 ) -> Report:
     """Show or set what an organization's background calls may spend on managed bindings.
 
     They are those of all its policies, campaigns, proofs and scoring. `none` restores a default.
     """
-    owner, change = await session.read(choose_organization, org), CapChange(daily_usd, monthly_usd)
+    change = CapChange(daily_usd, monthly_usd)
     if change == CapChange():
         found = await session.read(list_ceilings, owner.id, now_ms())
     else:

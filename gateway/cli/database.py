@@ -3,13 +3,13 @@
 import contextlib
 import os
 import shlex
-from collections.abc import Iterator
 from pathlib import Path
 
 import click
 from sqlalchemy import Connection, make_url
 
 import gateway.schema  # noqa: F401  (the copy must know every table)
+from gateway.cli.files import holding_lock
 from gateway.cli.ledger import verification_lines
 from gateway.cli.session import Report, Session, with_session, with_settings
 from gateway.cli.status import count_writers
@@ -23,7 +23,7 @@ from ledger.database.rows import View
 from ledger.database.transfer import Transfer, transfer_database
 from ledger.errors import ConflictError, InvalidError
 from ledger.journal.drain import Drain
-from ledger.journal.folder import journal_folders, try_lock
+from ledger.journal.folder import journal_folders
 from ledger.runs.verification import Verification, verify_ledger
 
 TARGET_VARIABLE = "DHARMA_TARGET_DATABASE_URL"
@@ -81,7 +81,7 @@ async def move_to_postgres(session: Session, to: str | None, to_file: Path | Non
     target = open_database(_target_url(to, to_file))
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(target.close)
-        stack.enter_context(_gateway_stopped(settings))
+        stack.enter_context(holding_lock(settings.data_dir / "drain.lock", _running(settings)))
         drain = Drain(session.database, settings.journal_dir, RunSink(session.keyring.master_keys))
         while journal_folders(settings.journal_dir):
             _require_no_writer(settings)
@@ -116,25 +116,13 @@ def _target_url(to: str | None, to_file: Path | None) -> str:
     return url.strip()
 
 
-@contextlib.contextmanager
-def _gateway_stopped(settings: Settings) -> Iterator[None]:
-    _require_no_writer(settings)
-    lock = try_lock(settings.data_dir / "drain.lock")
-    if lock is None:
-        raise _running(settings)
-    try:
-        yield
-    finally:
-        os.close(lock)
-
-
 def _require_no_writer(settings: Settings) -> None:
     if count_writers(settings.journal_dir):
-        raise _running(settings)
+        raise ConflictError(_running(settings))
 
 
-def _running(settings: Settings) -> ConflictError:
-    return ConflictError(f"A gateway is running on {settings.data_dir}. Stop it first.")
+def _running(settings: Settings) -> str:
+    return f"A gateway is running on {settings.data_dir}. Stop it first."
 
 
 def _copy(tx: Connection, session: Session) -> tuple[Transfer, Verification]:
@@ -150,7 +138,7 @@ def _copy(tx: Connection, session: Session) -> tuple[Transfer, Verification]:
         )
     # A gateway that started meanwhile would be writing to the database left behind.
     if journal_folders(settings.journal_dir):
-        raise _running(settings)
+        raise ConflictError(_running(settings))
     return transfer, verification
 
 

@@ -12,10 +12,10 @@ import msgspec
 
 from gateway.cli.init import tenant_lines
 from gateway.cli.options import json_option
-from gateway.cli.text import printable
+from gateway.cli.text import json_text, printable
 from gateway.console.sections import ROOT
 from gateway.demo.campaign import run_campaign
-from gateway.demo.stage import Stage, open_stage
+from gateway.demo.local_gateway import LocalGateway, start_gateway
 from gateway.demo.tour import Summary, take_tour
 from learning.evaluations.campaigns.package import package_template
 from ledger.accounts.names import DEFAULT_NAME
@@ -37,11 +37,9 @@ _SIMULATED = (
 @json_option
 def demo(seed: int, data_dir: Path | None, stay: bool, as_json: bool) -> None:
     """Watch a skill be learned, released and rolled back, on a simulated model."""
-    with contextlib.ExitStack() as stack:
-        temporary = tempfile.TemporaryDirectory
-        folder = data_dir or Path(stack.enter_context(temporary(prefix="dharma-demo-")))
+    with tempfile.TemporaryDirectory(prefix="dharma-demo-") as temporary:
         try:
-            asyncio.run(_run(seed, folder, stay, as_json))
+            asyncio.run(_run(seed, data_dir or Path(temporary), stay, as_json))
         except asyncio.CancelledError:
             raise click.Abort from None
 
@@ -56,29 +54,29 @@ async def _run(seed: int, folder: Path, stay: bool, as_json: bool) -> None:
     def say(line: str) -> None:
         click.echo(f"{time.monotonic() - began_at:4.0f} s  {printable(line)}", err=as_json)
 
-    async with open_stage(folder) as stage:
+    async with start_gateway(folder) as gateway:
         click.echo(_SIMULATED, err=as_json)
-        summary = await take_tour(stage, seed, say)
+        summary = await take_tour(gateway, seed, say)
         if stay:
-            await run_campaign(stage, package_template(), say)
-        staying = stage if stay else None
-        click.echo(_json(summary, staying) if as_json else _text(summary, staying))
+            await run_campaign(gateway, package_template(), say)
+        staying = gateway if stay else None
+        click.echo(_json(summary, staying) if as_json else _text(summary, staying), nl=not as_json)
         if stay:
             with contextlib.suppress(asyncio.CancelledError):
-                await stage.process.wait()
-                stage.require_running()
+                await gateway.process.wait()
+                gateway.require_running()
 
 
-def _json(summary: Summary, staying: Stage | None) -> bytes:
+def _json(summary: Summary, staying: LocalGateway | None) -> bytes:
     view = msgspec.to_builtins(summary)
     if staying:
         place = {"baseUrl": staying.base_url, "dataDir": str(staying.data_dir)}
         place["consoleUrl"] = _console_url(staying)
         view |= place | msgspec.to_builtins(staying.first)
-    return msgspec.json.format(msgspec.json.encode(view))
+    return json_text(view)
 
 
-def _text(summary: Summary, staying: Stage | None) -> str:
+def _text(summary: Summary, staying: LocalGateway | None) -> str:
     lines = [
         "",
         f"On the simulated model, the skill took accuracy from {summary.accuracy_before:.0%} to "
@@ -100,5 +98,5 @@ def _text(summary: Summary, staying: Stage | None) -> str:
     return "\n".join(lines)
 
 
-def _console_url(stage: Stage) -> str:
-    return f"{stage.base_url}{ROOT}/orgs/{stage.first.organization_id}/learning"
+def _console_url(gateway: LocalGateway) -> str:
+    return f"{gateway.base_url}{ROOT}/orgs/{gateway.first.organization_id}/learning"

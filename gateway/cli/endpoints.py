@@ -2,17 +2,12 @@
 
 import click
 
-from gateway.cli.choices import choose_binding, choose_endpoint, choose_organization
-from gateway.cli.options import endpoint_option, org_option
-from gateway.cli.session import Report, Session, with_session
+from gateway.cli.choices import choose_binding
+from gateway.cli.session import Report, Session, with_endpoint, with_organization
 from gateway.cli.text import table
 from ledger.accounts.bindings import list_bindings
-from ledger.accounts.endpoints import (
-    bind_endpoint,
-    change_endpoint,
-    create_endpoint,
-    list_endpoints,
-)
+from ledger.accounts.endpoints import Endpoint, change_endpoint, create_endpoint, list_endpoints
+from ledger.accounts.organizations import Organization
 
 
 @click.group()
@@ -23,11 +18,9 @@ def endpoint() -> None:
 @endpoint.command()
 @click.argument("name")
 @click.option("--binding", help="A binding's id or name, if there are several.")
-@org_option
-@with_session
-async def create(session: Session, name: str, binding: str | None, org: str | None) -> Report:
+@with_organization
+async def create(session: Session, owner: Organization, name: str, binding: str | None) -> Report:
     """Make an endpoint."""
-    owner = await session.read(choose_organization, org)
     chosen = await session.read(choose_binding, owner.id, binding)
     made = await session.write(create_endpoint, owner.id, name, chosen.id)
     return Report(
@@ -38,11 +31,9 @@ async def create(session: Session, name: str, binding: str | None, org: str | No
 
 
 @endpoint.command("list")
-@org_option
-@with_session
-async def list_(session: Session, org: str | None) -> Report:
+@with_organization
+async def list_(session: Session, owner: Organization) -> Report:
     """List an organization's endpoints."""
-    owner = await session.read(choose_organization, org)
     endpoints = await session.read(list_endpoints, owner.id)
     bindings = {each.id: each for each in await session.read(list_bindings, owner.id)}
     rows = (
@@ -55,30 +46,24 @@ async def list_(session: Session, org: str | None) -> Report:
 
 @endpoint.command()
 @click.option("--binding", required=True, help="The binding's id or name.")
-@org_option
-@endpoint_option
-@with_session
-async def bind(session: Session, binding: str, org: str | None, endpoint: str | None) -> Report:
+@with_endpoint
+async def bind(session: Session, chosen: Endpoint, binding: str) -> Report:
     """Send an endpoint's calls out on another binding."""
-    chosen = await session.read(choose_endpoint, org, endpoint)
     target = await session.read(choose_binding, chosen.organization_id, binding)
-    bound = await session.write(bind_endpoint, chosen.organization_id, chosen.id, target.id)
+    bound = await session.write(change_endpoint, chosen.organization_id, chosen.id, target.id)
     return Report(bound, f"Endpoint {bound.name} uses binding {target.name}.")
 
 
 @endpoint.command()
 @click.argument("listed", metavar="[ORIGIN]...", nargs=-1)
-@click.option("--none", is_flag=True, help="List no origin.")
-@org_option
-@endpoint_option
-@with_session
+@click.option("--none", is_flag=True, help="Allow no origin.")
+@with_endpoint
 async def origins(
-    session: Session, listed: tuple[str, ...], none: bool, org: str | None, endpoint: str | None
+    session: Session, chosen: Endpoint, listed: tuple[str, ...], none: bool
 ) -> Report:
     """Show or replace the web origins whose pages may call an endpoint (CORS)."""
     if listed and none:
         raise click.UsageError("Give origins or --none, and not both.")
-    chosen = await session.read(choose_endpoint, org, endpoint)
     if listed or none:
         place = (chosen.organization_id, chosen.id)
         chosen = await session.write(change_endpoint, *place, origins=listed)

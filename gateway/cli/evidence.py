@@ -6,11 +6,9 @@ from collections.abc import Mapping
 
 import click
 import msgspec
-from sqlalchemy import Connection
 
-from gateway.cli.choices import choose_endpoint
-from gateway.cli.options import cursor_option, endpoint_option, org_option
-from gateway.cli.session import Report, Session, with_session
+from gateway.cli.options import page_options
+from gateway.cli.session import Report, Session, with_endpoint, with_policy
 from gateway.cli.text import aligned, counted, more, table
 from learning.evidence import withdrawals
 from learning.evidence.feedback import Feedback
@@ -19,11 +17,11 @@ from learning.evidence.progress import read_progress
 from learning.evidence.upkeep import erase_withdrawn
 from learning.evidence.windows import list_windows
 from learning.evidence.withdrawals import Target, Withdrawal, get_withdrawal
-from learning.policies.enrolment import get_policy
 from learning.policies.policy import Policy
-from ledger.accounts.actors import Actor
+from ledger.accounts.endpoints import Endpoint
 from ledger.clock import now_ms
 from ledger.database.rows import View
+from ledger.paging import MAX_SHORT_PAGE_SIZE
 
 # How long a reader may keep us from emptying the write-ahead log.
 SCRUB_PATIENCE_SECONDS = 10
@@ -42,12 +40,9 @@ def evidence() -> None:
 
 
 @evidence.command()
-@org_option
-@endpoint_option
-@with_session
-async def status(session: Session, org: str | None, endpoint: str | None) -> Report:
+@with_policy
+async def status(session: Session, policy: Policy) -> Report:
     """Count the endpoint's evidence by lane, and say what was not kept or cannot be replayed."""
-    policy = await session.read(choose_policy, org, endpoint)
     found = await session.database.read(read_progress, policy)
     rows = [
         ("Kept", f"{found.kept_requests:,} of {found.requests:,}, in {found.kept_bytes:,} bytes"),
@@ -62,16 +57,10 @@ async def status(session: Session, org: str | None, endpoint: str | None) -> Rep
 
 
 @evidence.command()
-@click.option("--limit", type=int, default=20, show_default=True, help="How many, newest first.")
-@cursor_option
-@org_option
-@endpoint_option
-@with_session
-async def windows(
-    session: Session, limit: int, cursor: str | None, org: str | None, endpoint: str | None
-) -> Report:
-    """List the frozen windows."""
-    policy = await session.read(choose_policy, org, endpoint)
+@page_options(20, MAX_SHORT_PAGE_SIZE)
+@with_policy
+async def windows(session: Session, policy: Policy, limit: int, cursor: str | None) -> Report:
+    """List the frozen windows, newest first."""
     page = await session.read(list_windows, policy.organization_id, policy.id, limit, cursor)
     rows = [(each.number, each.id, each.state, each.erased_members) for each in page.items]
     lines = table(("number", "id", "status", "erased"), rows, empty="There are no windows yet.")
@@ -80,12 +69,9 @@ async def windows(
 
 @evidence.command()
 @click.argument("run_id")
-@org_option
-@endpoint_option
-@with_session
-async def show(session: Session, run_id: str, org: str | None, endpoint: str | None) -> Report:
+@with_endpoint
+async def show(session: Session, chosen: Endpoint, run_id: str) -> Report:
     """Print the request, answer and feedback that are kept of a run, or of a `memberId`."""
-    chosen = await session.read(choose_endpoint, org, endpoint)
     place = (session.keyring.master_keys(), chosen.organization_id, chosen.id, run_id, now_ms())
     content = await session.read(inspect_content, *place)
     exchange, given = content.exchange, content.feedback
@@ -101,24 +87,20 @@ async def show(session: Session, run_id: str, org: str | None, endpoint: str | N
 @click.option("--logical-request", "logical_id", help="An observed or captured request's id.")
 @click.option("--session", "session_id", help="An x-dharma-session-id. It is never kept again.")
 @click.option("--everything", is_flag=True, help="All that the endpoint has kept until now.")
-@org_option
-@endpoint_option
-@with_session
+@with_endpoint
 async def withdraw(
     session: Session,
+    chosen: Endpoint,
     run_id: str | None,
     logical_id: str | None,
     session_id: str | None,
     everything: bool,
-    org: str | None,
-    endpoint: str | None,
 ) -> Report:
     """Erase content for good, and wait until it is gone. Hashes and receipts stay."""
-    chosen = await session.read(choose_endpoint, org, endpoint)
     target = Target(run_id, logical_id, session_id, everything)
     keys, owner = session.keyring.master_keys(), chosen.organization_id
     begun = await session.write(withdrawals.withdraw, keys, owner, chosen.id, target)
-    ended = await _see_through(session, owner, begun)
+    ended = await _erase(session, owner, begun)
     text = f"Erased {counted(ended.erased_requests, 'request')} of endpoint {chosen.name}."
     if ended.status == "erased":
         return Report(ended, text)
@@ -126,7 +108,7 @@ async def withdraw(
     return Report(ended, [text, warning], exit_code=1)
 
 
-async def _see_through(session: Session, owner: str, withdrawal: Withdrawal) -> Withdrawal:
+async def _erase(session: Session, owner: str, withdrawal: Withdrawal) -> Withdrawal:
     worked_at = time.monotonic()
     while withdrawal.status != "erased" and time.monotonic() - worked_at < SCRUB_PATIENCE_SECONDS:
         if await erase_withdrawn(session.database):
@@ -137,11 +119,6 @@ async def _see_through(session: Session, owner: str, withdrawal: Withdrawal) -> 
             get_withdrawal, owner, withdrawal.endpoint_id, withdrawal.id
         )
     return withdrawal
-
-
-def choose_policy(tx: Connection, actor: Actor, org: str | None, endpoint: str | None) -> Policy:
-    chosen = choose_endpoint(tx, actor, org, endpoint)
-    return get_policy(tx, actor, chosen.organization_id, chosen.id)
 
 
 def _counts(by_name: Mapping[str, int]) -> str:

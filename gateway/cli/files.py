@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +11,8 @@ from typing import TypeVar
 import msgspec
 
 from gateway.api.decoding import decode_body
-from ledger.errors import InvalidError
+from ledger.errors import ConflictError, InvalidError
+from ledger.journal.folder import try_lock
 
 T = TypeVar("T", bound=msgspec.Struct)
 
@@ -52,3 +54,15 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InvalidError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+@contextlib.contextmanager
+def holding_lock(path: Path, if_taken: str) -> Iterator[None]:
+    with writing(path):
+        lock = try_lock(path)
+    if lock is None:
+        raise ConflictError(if_taken)
+    try:
+        yield
+    finally:
+        os.close(lock)

@@ -3,13 +3,11 @@
 import click
 
 from gateway.cli.session import Report, with_settings
-from gateway.cli.text import aligned
+from gateway.cli.text import SHOWN_ONCE, aligned
 from gateway.installation import set_up
 from gateway.settings import Settings
 from ledger.accounts.onboarding import NewInstallation, NewTenant
 from ledger.errors import ConflictError
-
-SHOWN_ONCE = "Secrets are shown only this once: store them now."
 
 
 @click.command()

@@ -1,28 +1,21 @@
 """`key`: the gateway keys that applications call models with."""
 
-from collections.abc import Callable
 from typing import Any
 
 import click
 from msgspec import UNSET
 from sqlalchemy import Connection
 
-from gateway.cli.choices import choose_endpoint, choose_key, keys_in, names_in
-from gateway.cli.init import SHOWN_ONCE
-from gateway.cli.limits import issue_key, limits_text, limits_with
-from gateway.cli.options import COUNT, clearable_option, endpoint_option, org_option
-from gateway.cli.session import Report, Session, with_session
-from gateway.cli.text import moment, table
+from gateway.cli.choices import choose_key, keys_in, names_in
+from gateway.cli.limits import limits_text, limits_with
+from gateway.cli.options import COUNT, clearable_option, endpoint_option, org_option, together
+from gateway.cli.session import Report, Session, with_endpoint, with_session
+from gateway.cli.text import SHOWN_ONCE, moment, table
 from ledger.accounts.actors import Actor, Scope
+from ledger.accounts.endpoints import Endpoint
 from ledger.accounts.names import DEFAULT_NAME
 from ledger.accounts.organizations import begin_change
-from ledger.accounts.tokens import (
-    KeyLimits,
-    Token,
-    get_token,
-    limit_key,
-    revoke_token,
-)
+from ledger.accounts.tokens import NO_LIMITS, Token, get_token, issue_token, limit_key, revoke_token
 from ledger.errors import InvalidError
 
 
@@ -31,43 +24,40 @@ def key() -> None:
     """Gateway keys and their limits."""
 
 
-def _limit_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        click.option(
-            "--model",
-            "models",
-            multiple=True,
-            metavar="ID|PREFIX*|any",
-            help="Allow only these models. Repeat it for each.",
-        ),
-        clearable_option("--concurrency", COUNT, "Calls in flight at once."),
-        clearable_option("--tokens-per-minute", COUNT, "Tokens a minute."),
-        clearable_option("--requests-per-minute", COUNT, "Calls a minute."),
-    ):
-        command = option(command)
-    return command
+_limit_options = together(
+    clearable_option("--requests-per-minute", COUNT, "Calls a minute."),
+    clearable_option("--tokens-per-minute", COUNT, "Tokens a minute."),
+    clearable_option("--concurrency", COUNT, "Calls in flight at once."),
+    click.option(
+        "--model",
+        "models",
+        multiple=True,
+        metavar="ID|PREFIX*|any",
+        help="Allow only these models. Repeat it for each.",
+    ),
+)
 
 
 @key.command()
 @click.argument("name", default=DEFAULT_NAME)
 @click.option("--calibration", is_flag=True, help="Let it mark calls as calibration references.")
 @_limit_options
-@org_option
-@endpoint_option
-@with_session
+@with_endpoint
 async def create(
-    session: Session,
-    name: str,
-    calibration: bool,
-    org: str | None,
-    endpoint: str | None,
-    **limits: Any,
+    session: Session, chosen: Endpoint, name: str, calibration: bool, **limits: Any
 ) -> Report:
     """Make a key for an endpoint, and print it once."""
-    chosen = await session.read(choose_endpoint, org, endpoint)
-    wanted = limits_with(KeyLimits(), _changes(limits))
+    wanted = limits_with(NO_LIMITS, _changes(limits))
     scopes: list[Scope] = ["learning:calibration-ingest"] if calibration else []
-    issued = await session.write(issue_key, chosen.organization_id, chosen.id, name, wanted, scopes)
+    issued = await session.write(
+        issue_token,
+        chosen.organization_id,
+        "gateway",
+        name,
+        endpoint_id=chosen.id,
+        scopes=scopes,
+        limits=wanted,
+    )
     made = f"Key {issued.name} ({issued.id}) of endpoint {chosen.name}:"
     return Report(issued, [made, issued.secret, SHOWN_ONCE])
 

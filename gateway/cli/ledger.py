@@ -1,13 +1,12 @@
 """`ledger`: checking it, and settling what is uncertain."""
 
-from collections.abc import Callable
 from typing import Any, Literal
 
 import click
 from sqlalchemy import Connection
 
 from gateway.cli.choices import choose_endpoint, organization_or_all
-from gateway.cli.options import USD, org_filter_option
+from gateway.cli.options import USD, org_filter_option, page_options, together
 from gateway.cli.session import Report, Session, with_session
 from gateway.cli.text import counted, moment, more, table
 from ledger.accounts.actors import Actor
@@ -25,21 +24,18 @@ def ledger() -> None:
     """Verify the ledger, and reconcile uncertain runs."""
 
 
-def _filter_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in (
-        org_filter_option,
-        click.option("--endpoint", help="Only this endpoint, given its id or name."),
-        click.option("--model", help="Only this model."),
-        click.option("--cause", help="Only this cause, such as INTERRUPTED or UNPRICED_MODEL."),
-        click.option(
-            "--older-than-hours",
-            type=click.IntRange(0, MAX_HOURS),
-            metavar="N",
-            help="Only what has been uncertain this long.",
-        ),
-    ):
-        command = option(command)
-    return command
+_filter_options = together(
+    org_filter_option,
+    click.option("--endpoint", help="Only this endpoint, given its id or name."),
+    click.option("--model", help="Only this model."),
+    click.option("--cause", help="Only this cause, such as INTERRUPTED or UNPRICED_MODEL."),
+    click.option(
+        "--older-than-hours",
+        type=click.IntRange(0, MAX_HOURS),
+        metavar="N",
+        help="Only what has been uncertain this long.",
+    ),
+)
 
 
 @ledger.command()
@@ -52,18 +48,17 @@ async def verify(session: Session) -> Report:
 
 @ledger.command()
 @_filter_options
-@click.option("--limit", type=click.IntRange(1, MAX_PAGE_SIZE), default=100, show_default=True)
-@click.option("--after", metavar="ID", help="Start after this one: the last of a page.")
+@page_options(100, MAX_PAGE_SIZE, "--after")
 @with_session
-async def uncertain(session: Session, limit: int, after: str | None, **filters: Any) -> Report:
+async def uncertain(session: Session, limit: int, cursor: str | None, **filters: Any) -> Report:
     """List the runs and lost budget slices that await reconciliation, oldest first."""
     owner, selection = await session.read(_select, **filters)
     page = await session.read(
-        reconciliation.list_uncertain, owner, selection, now_ms(), limit, after
+        reconciliation.list_uncertain, owner, selection, now_ms(), limit, cursor
     )
     header = ("id", "kind", "since", "model", "amount", "cause", "attempts")
     lines = table(header, map(_uncertain_row, page.items), empty="Nothing is uncertain.")
-    return Report(page, lines + more(page.next_cursor, "--after"))
+    return Report(page, lines + more(page.next_cursor))
 
 
 @ledger.command()

@@ -1,12 +1,10 @@
 """A gateway key's limits, as `key` and `apply` both change and describe them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import msgspec
-from sqlalchemy import Connection
 
-from ledger.accounts.actors import Actor, Scope
-from ledger.accounts.tokens import IssuedToken, KeyLimits, issue_token, limit_key
+from ledger.accounts.tokens import KeyLimits
 from ledger.errors import InvalidError
 
 
@@ -22,23 +20,6 @@ def limits_with(present: KeyLimits, changes: Mapping[str, object]) -> KeyLimits:
                 ) from None
             raise InvalidError(f"{field.name}: {error}.") from None
     return msgspec.structs.replace(present, **changes)
-
-
-def issue_key(
-    tx: Connection,
-    actor: Actor,
-    organization_id: str,
-    endpoint_id: str,
-    name: str,
-    limits: KeyLimits,
-    scopes: Sequence[Scope] = (),
-) -> IssuedToken:
-    issued = issue_token(
-        tx, actor, organization_id, "gateway", name, endpoint_id=endpoint_id, scopes=scopes
-    )
-    if limits != issued.limits:
-        limit_key(tx, actor, organization_id, issued.id, limits)
-    return msgspec.structs.replace(issued, limits=limits)
 
 
 def limits_text(limits: KeyLimits) -> str:

@@ -36,10 +36,7 @@ SECTIONS = {
     },
     "Skills and learning": {
         "skill": ("skills:skill", "Publish and roll back signed skills."),
-        "learning": (
-            "learning:learning",
-            "Enrol an endpoint, and see what learning has found.",
-        ),
+        "learning": ("learning:learning", "Enrol an endpoint, and see what learning has found."),
         "policy": ("policies:policy", "Learning policies in full."),
         "consent": ("policy_resources:consent", "Consent to keep requests and answers."),
         "evidence": ("evidence:evidence", "See and withdraw the requests kept for learning."),
@@ -54,10 +51,7 @@ SECTIONS = {
         "analysis": ("evaluations:analysis", "Analyse a window of stored trajectories."),
         "agent": ("agents:agent", "Managed agents."),
         "tool": ("agents:tool", "Tool adapters, for agents in campaigns."),
-        "campaign": (
-            "campaigns:campaign",
-            "Score an agent on a package of tasks.",
-        ),
+        "campaign": ("campaigns:campaign", "Score an agent on a package of tasks."),
     },
     "Upkeep": {
         "secrets": ("secrets:secrets", "Make and rotate the master and signing keys."),
@@ -73,7 +67,10 @@ class Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
-            return None
+            if ctx.resilient_parsing or cmd_name.startswith("-"):
+                return None
+            # Click would look for near misses only among the commands that are loaded.
+            raise click.NoSuchCommand(cmd_name, possibilities=COMMANDS, ctx=ctx)
         command: click.Command = pkgutil.resolve_name(f"gateway.cli.{COMMANDS[cmd_name]}")
         return command
 

@@ -7,7 +7,7 @@ from msgspec import UNSET
 
 from gateway.cli.choices import choose
 from gateway.cli.init import tenant_lines
-from gateway.cli.options import Parsed, funding_options, org_option, parse_markup
+from gateway.cli.options import Parsed, funding_options, org_option, parse_markup, together
 from gateway.cli.session import Report, Session, with_session
 from gateway.cli.text import percent, table
 from ledger.accounts.bindings import Funding
@@ -19,6 +19,8 @@ from ledger.accounts.organizations import (
     list_organizations,
 )
 from ledger.errors import InvalidError
+
+_which_organization = together(click.argument("name", metavar="[ORG]", required=False), org_option)
 
 
 @click.group()
@@ -45,8 +47,7 @@ async def list_(session: Session) -> Report:
 
 
 @org.command()
-@click.argument("name", metavar="[ORG]", required=False)
-@org_option
+@_which_organization
 @with_session
 async def suspend(session: Session, name: str | None, org: str | None) -> Report:
     """Refuse all of an organization's keys and tokens."""
@@ -54,8 +55,7 @@ async def suspend(session: Session, name: str | None, org: str | None) -> Report
 
 
 @org.command()
-@click.argument("name", metavar="[ORG]", required=False)
-@org_option
+@_which_organization
 @with_session
 async def resume(session: Session, name: str | None, org: str | None) -> Report:
     """End a suspension."""
@@ -63,7 +63,7 @@ async def resume(session: Session, name: str | None, org: str | None) -> Report:
 
 
 @org.command("set")
-@click.argument("name", metavar="[ORG]", required=False)
+@_which_organization
 @click.option("--learning/--no-learning", default=None, help="Grant learning, or take it away.")
 @click.option(
     "--markup-percent",
@@ -71,7 +71,6 @@ async def resume(session: Session, name: str | None, org: str | None) -> Report:
     type=Parsed("percent", parse_markup),
     help="Added to Google's prices on managed runs. Below zero is a discount.",
 )
-@org_option
 @with_session
 async def set_(
     session: Session,

@@ -1,6 +1,6 @@
 """`price`: the prices in force, and the operator's overrides."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,7 +9,7 @@ import msgspec
 from sqlalchemy import Connection
 
 from gateway.cli.choices import organization_or_all
-from gateway.cli.options import COUNT, USD, Parsed
+from gateway.cli.options import COUNT, USD, Command, Parsed
 from gateway.cli.session import Report, Session, with_session
 from gateway.cli.text import counted, moment, percent, table
 from ledger.accounts.actors import Actor
@@ -19,15 +19,14 @@ from ledger.errors import InvalidError, NotFoundError
 from ledger.money import format_usd
 from ledger.prices.overrides import (
     StoredOverride,
-    layered_prices,
     list_overrides,
     list_prices,
-    load_overrides,
+    load_prices,
     remove_override,
     set_override,
 )
 from ledger.prices.price import Price
-from ledger.prices.table import BACKENDS, PriceOverride, PriceTable
+from ledger.prices.table import BACKENDS, PriceOverride
 
 _RATES = ("input", "cached", "output", "long input", "long output", "each image")
 
@@ -50,7 +49,7 @@ def _parse_moment(text: str) -> int:
     return int(at.replace(tzinfo=at.tzinfo or UTC).timestamp() * 1000)
 
 
-def _card_options(command: Callable[..., None]) -> Callable[..., None]:
+def _card_options(command: Command) -> Command:
     """An option for each amount of money and each token limit on a price card."""
     for field in reversed(Price.__struct_fields__):
         name, is_money, per_mtok = field.replace("_", "-").partition("-microusd")
@@ -72,7 +71,7 @@ async def list_(
     session: Session, model: str, overrides: bool, backend: str | None, org: str | None
 ) -> Report:
     """List the prices in force: all, or of the models that have MODEL in their ids."""
-    owner = await session.read(organization_or_all, org)
+    owner, model = await session.read(organization_or_all, org), _model_id(model)
     backends = BACKENDS if backend is None else (backend,)
     if overrides:
         stored = await session.read(list_overrides, owner)
@@ -110,7 +109,7 @@ async def set_(
         raise InvalidError("Give a price, such as --input-usd 0.30 --output-usd 2.50.")
     owner = await session.read(organization_or_all, org)
     at_ms = now_ms() if from_ms is None else from_ms
-    stored = await session.write(_set_price, owner, backend, model.strip(), at_ms, changes)
+    stored = await session.write(_set_price, owner, backend, _model_id(model), at_ms, changes)
     return Report(stored, _overrides_table(stored))
 
 
@@ -122,8 +121,12 @@ async def set_(
 async def remove(session: Session, override: str, backend: str | None, org: str | None) -> Report:
     """Remove all of a model's overrides, or one by its id. Bundled prices stay."""
     owner = await session.read(organization_or_all, org)
-    removed = await session.write(_remove, owner, backend, override.strip().removeprefix("models/"))
+    removed = await session.write(_remove, owner, backend, _model_id(override))
     return Report(removed, f"Removed {counted(len(removed), 'override')} of {removed[0].model}.")
+
+
+def _model_id(written: str) -> str:
+    return written.strip().removeprefix("models/")
 
 
 def _set_price(
@@ -137,7 +140,7 @@ def _set_price(
 ) -> list[StoredOverride]:
     """An override for each backend, since what stays as it is may differ between them."""
     lock_accounts(tx)
-    prices = layered_prices(PriceTable.bundled(), load_overrides(tx), organization_id)
+    prices = load_prices(tx, organization_id)
     stored = []
     for target in BACKENDS if backend is None else (backend,):
         cards = (prices.find(b, model, t) for b in (target, *BACKENDS) for t in (at_ms, now_ms()))

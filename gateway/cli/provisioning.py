@@ -5,7 +5,7 @@ from typing import Literal
 from sqlalchemy import Connection
 
 from gateway.cli.choices import choose
-from gateway.cli.limits import issue_key, limits_text
+from gateway.cli.limits import limits_text
 from gateway.cli.tenants_file import (
     BindingSection,
     Capped,
@@ -20,13 +20,7 @@ from learning.skills.signing import Signer
 from ledger.accounts.actors import Actor
 from ledger.accounts.bindings import Binding, create_binding, list_bindings
 from ledger.accounts.credentials import OwnBinding, add_credential, list_credentials
-from ledger.accounts.endpoints import (
-    Endpoint,
-    bind_endpoint,
-    change_endpoint,
-    create_endpoint,
-    list_endpoints,
-)
+from ledger.accounts.endpoints import Endpoint, change_endpoint, create_endpoint, list_endpoints
 from ledger.accounts.organizations import (
     Organization,
     OrganizationChange,
@@ -34,7 +28,7 @@ from ledger.accounts.organizations import (
     create_organization,
 )
 from ledger.accounts.origins import checked_origins
-from ledger.accounts.tokens import KeyLimits, Token, limit_key, list_tokens
+from ledger.accounts.tokens import NO_LIMITS, Token, issue_token, limit_key, list_tokens
 from ledger.accounts.vault import MasterKeys
 from ledger.budgets.caps import CapChange, list_budgets, set_caps
 from ledger.budgets.standing import CapScope
@@ -71,6 +65,8 @@ class Provisioner:
         self._tx, self._actor, self._keys, self._signer = tx, actor, keys, signer
         self._organization = present or create_organization(tx, actor, keys, name)
         self._id = self._organization.id
+        # The first three arguments of most service functions.
+        self._scope = tx, actor, self._id
         self._changes: list[Change] = []
         self._bindings: dict[str, Binding] = {}
         self._endpoints: dict[str, Endpoint] = {}
@@ -100,13 +96,12 @@ class Provisioner:
         return self._changes
 
     def _load(self) -> None:
-        owner = (self._tx, self._actor, self._id)
-        self._bindings = {each.name: each for each in list_bindings(*owner)}
-        self._endpoints = {each.name: each for each in list_endpoints(*owner)}
-        for token in list_tokens(*owner):
+        self._bindings = {each.name: each for each in list_bindings(*self._scope)}
+        self._endpoints = {each.name: each for each in list_endpoints(*self._scope)}
+        for token in list_tokens(*self._scope):
             if token.revoked_at_ms is None:
                 self._live_keys.setdefault((token.endpoint_id, token.name), []).append(token)
-        for budget in list_budgets(*owner, now_ms()):
+        for budget in list_budgets(*self._scope, now_ms()):
             self._ceilings[budget.scope_id, budget.period] = budget.ceiling_microusd
 
     def _provide_organization(self, wanted: TenantSection) -> None:
@@ -120,14 +115,14 @@ class Provisioner:
         self._provide_caps("organization", present.name, self._id, wanted)
 
     def _change_organization(self, change: OrganizationChange, in_words: str) -> None:
-        change_organization(self._tx, self._actor, self._id, change)
+        change_organization(*self._scope, change)
         self._note("organization", self._organization.name, self._id, in_words)
 
     def _provide_binding(self, name: str, wanted: BindingSection) -> Binding:
         binding = self._bindings.get(name)
         if binding is None:
             binding = self._bindings[name] = create_binding(
-                self._tx, self._actor, self._id, name, wanted.funding, wanted.pool
+                *self._scope, name, wanted.funding, wanted.pool
             )
             self._note("binding", name, binding.id, f"created, {_funding_text(binding)}")
         elif binding.funding != wanted.funding or wanted.pool not in (None, binding.pool):
@@ -154,16 +149,16 @@ class Provisioner:
         choices = list(self._bindings.values())
         binding = choose(choices, wanted.binding, "binding", "with `binding`")
         if endpoint is None:
-            endpoint = create_endpoint(self._tx, self._actor, self._id, name, binding.id)
+            endpoint = create_endpoint(*self._scope, name, binding.id)
             self._note("endpoint", name, endpoint.id, f"created, on binding {binding.name}")
         elif endpoint.binding_id != binding.id:
-            bind_endpoint(self._tx, self._actor, self._id, endpoint.id, binding.id)
+            change_endpoint(*self._scope, endpoint.id, binding.id)
             self._note("endpoint", name, endpoint.id, f"moved to binding {binding.name}")
         return endpoint
 
     def _provide_origins(self, endpoint: Endpoint, origins: tuple[str, ...]) -> None:
         if origins != endpoint.allowed_origins:
-            change_endpoint(self._tx, self._actor, self._id, endpoint.id, origins=origins)
+            change_endpoint(*self._scope, endpoint.id, origins=origins)
             listed = f"origins: {', '.join(origins) or 'none'}"
             self._note("endpoint", endpoint.name, endpoint.id, listed)
 
@@ -181,14 +176,16 @@ class Provisioner:
         label = f"{endpoint.name}/{name}"
         match self._live_keys.get((endpoint.id, name)):
             case None:
-                limits = wanted.limits_over(KeyLimits())
-                issued = issue_key(self._tx, self._actor, self._id, endpoint.id, name, limits)
+                limits = wanted.limits_over(NO_LIMITS)
+                issued = issue_token(
+                    *self._scope, "gateway", name, endpoint_id=endpoint.id, limits=limits
+                )
                 key_id, created = issued.id, f"created, limits: {limits_text(limits)}"
                 self._note("key", label, key_id, created, issued.secret)
             case [key]:
                 key_id, limits = key.id, wanted.limits_over(key.limits)
                 if limits != key.limits:
-                    limit_key(self._tx, self._actor, self._id, key_id, limits)
+                    limit_key(*self._scope, key_id, limits)
                     self._note("key", label, key_id, f"limits: {limits_text(limits)}")
             case _:
                 raise ConflictError("The endpoint has several keys of that name. Revoke the rest.")
@@ -202,7 +199,7 @@ class Provisioner:
                 self._note(scope, name, scope_id, f"{period} cap {format_usd(limit)}")
         if changes:
             change = CapChange(**changes)
-            set_caps(self._tx, self._actor, self._id, scope, scope_id, change, now_ms())
+            set_caps(*self._scope, scope, scope_id, change, now_ms())
 
     def _note(
         self, kind: Kind, name: str, subject_id: str, change: str, secret: str | None = None

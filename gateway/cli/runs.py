@@ -4,7 +4,7 @@ import click
 from sqlalchemy import Connection, select
 
 from gateway.cli.choices import choose_organization, choose_scope, names_in
-from gateway.cli.options import org_option
+from gateway.cli.options import org_option, page_options
 from gateway.cli.session import Report, Session, with_session
 from gateway.cli.text import aligned, moment, more, table
 from ledger.accounts.actors import Actor
@@ -14,7 +14,7 @@ from ledger.errors import NotFoundError, UnavailableError
 from ledger.money import format_usd
 from ledger.paging import MAX_PAGE_SIZE
 from ledger.runs.ids import issued_at_ms
-from ledger.runs.receipts import Receipt, get_receipt, list_receipts
+from ledger.runs.receipts import Receipt, get_receipt
 from ledger.runs.search import RunFilter, search_runs
 from ledger.runs.tables import runs
 
@@ -37,27 +37,23 @@ async def show(session: Session, run_id: str, org: str | None) -> Report:
 
 
 @run.command("list")
-@click.option("--limit", type=click.IntRange(1, MAX_PAGE_SIZE), default=20, show_default=True)
-@click.option("--before", metavar="ID", help="Start after this run: the last of a page.")
+@page_options(20, MAX_PAGE_SIZE, "--before")
 @click.option("--endpoint", help="Only this endpoint's, given its id or name.")
 @org_option
 @with_session
 async def list_(
-    session: Session, limit: int, before: str | None, endpoint: str | None, org: str | None
+    session: Session, limit: int, cursor: str | None, endpoint: str | None, org: str | None
 ) -> Report:
     """List an organization's runs, newest first."""
     owner, endpoint_id = await session.read(choose_scope, org, endpoint)
-    if endpoint_id:
-        page = await session.read(search_runs, owner, RunFilter(endpoint_id), limit, before)
-    else:
-        page = await session.read(list_receipts, owner, limit, before)
+    page = await session.read(search_runs, owner, RunFilter(endpoint_id), limit, cursor)
     rows = (
         (r.run_id, moment(r.started_at_ms), r.model, r.status, r.billing_status, _cost(r))
         for r in page.runs
     )
     header = ("id", "started", "model", "status", "billing", "cost")
     lines = table(header, rows, empty="There are no runs.")
-    return Report(page, lines + more(page.next_cursor, "--before"))
+    return Report(page, lines + more(page.next_cursor))
 
 
 def _find_receipt(tx: Connection, actor: Actor, org: str | None, run_id: str) -> Receipt:

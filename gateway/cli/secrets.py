@@ -4,12 +4,13 @@ A rotation may be killed between any two steps, and the installation still opens
 """
 
 import contextlib
-import os
 from collections.abc import Iterator
+from pathlib import Path
 
 import click
 from sqlalchemy import Connection
 
+from gateway.cli.files import holding_lock, writing
 from gateway.cli.session import Report, Session, with_session, with_settings
 from gateway.cli.text import counted
 from gateway.keyring import Keyring, generate_signing_key, public_key_of, write_private
@@ -22,8 +23,7 @@ from ledger.accounts.vault import MasterKeys, rewrap_data_keys
 from ledger.clock import now_ms
 from ledger.database.engine import Database
 from ledger.database.rows import View
-from ledger.errors import ConflictError, SetupError
-from ledger.journal.folder import try_lock
+from ledger.errors import SetupError
 from wire.skill import key_id_of
 
 
@@ -79,12 +79,17 @@ async def rotate_master(session: Session) -> Report:
     """
     configured, file = session.settings.master_key, session.keyring.master_file
     if configured is None:
+        retired_file = file.with_name("retired-master.keys")
         with _one_rotation(session.keyring):
-            new = MasterKeys.generate()
-            write_private(file, f"{new}\n{read_secret_file(file)}", replace=True)
+            new, old = MasterKeys.generate(), read_secret_file(file)
+            _append(retired_file, old)
+            write_private(file, f"{new}\n{old}", replace=True)
             count = await session.database.write(_rewrap, session.keyring.master_keys())
             write_private(file, new, replace=True)
-        advice = f"Back up {file}: earlier backups of the database need the earlier key."
+        advice = (
+            f"Back up {file}. Earlier backups of the database need the earlier key, which is now "
+            f"in {retired_file}: move that file somewhere safe."
+        )
     elif len(set(configured.replace(",", " ").split())) < 2:
         raise SetupError(
             "DHARMA_MASTER_KEY holds one key. Make another with `dharma-gateway secrets "
@@ -126,17 +131,14 @@ async def rotate_signing(session: Session) -> Report:
 @contextlib.contextmanager
 def _one_rotation(keyring: Keyring) -> Iterator[None]:
     """Two at once could each write a key file that lacks the other's key."""
-    try:
-        lock = try_lock(keyring.master_file.with_name("rotation.lock"))
-        if lock is None:
-            raise ConflictError("Another rotation is under way.")
-        try:
-            yield
-        finally:
-            os.close(lock)
-    except OSError as error:
-        folder = keyring.master_file.parent
-        raise SetupError(f"Cannot write in {folder}: {error.strerror}.") from None
+    folder = keyring.master_file.parent
+    with holding_lock(folder / "rotation.lock", "Another rotation is under way."), writing(folder):
+        yield
+
+
+def _append(file: Path, line: str) -> None:
+    earlier = [read_secret_file(file)] if file.exists() else []
+    write_private(file, "\n".join([*earlier, line]), replace=True)
 
 
 def _public_key(settings: Settings) -> PublicKey:
@@ -147,10 +149,8 @@ def _public_key(settings: Settings) -> PublicKey:
 
 
 def _keep_trusting(settings: Settings, keyring: Keyring, public_key: str) -> None:
-    file = keyring.trusted_file
     if settings.trusted_keys is None:
-        earlier = [read_secret_file(file)] if file.exists() else []
-        write_private(file, "\n".join([*earlier, public_key]), replace=True)
+        _append(keyring.trusted_file, public_key)
     elif public_key not in settings.trusted_keys:
         raise SetupError(f"First add the present public key to DHARMA_TRUSTED_KEYS: {public_key}")
 

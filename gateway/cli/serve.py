@@ -16,7 +16,7 @@ from sqlalchemy import select
 
 from gateway.cli.options import data_dir_option, settings_for
 from gateway.cli.welcome import welcome
-from gateway.installation import NotSetUpError, open_installation, set_up
+from gateway.installation import NotSetUpError, open_installation, set_up, using_files
 from gateway.keyring import Keyring
 from gateway.limits.shared import SharedLimits
 from gateway.process.background import work_alone
@@ -24,7 +24,7 @@ from gateway.process.child import run_until_stopped, watch_supervisor
 from gateway.process.logs import DirectLog
 from gateway.process.supervisor import Child, listen, supervise
 from gateway.proxy.snapshot_builder import configured_credential
-from gateway.settings import Settings
+from gateway.settings import Settings, misspelt_variables
 from gateway.upstream.authorities import read_authorities
 from ledger.accounts.tables import credentials
 from ledger.errors import SetupError
@@ -43,13 +43,26 @@ _NO_KEY = (
 
 
 @click.command()
-@click.option("--host", envvar="DHARMA_HOST", default="127.0.0.1", show_default=True)
-@click.option("--port", envvar="DHARMA_PORT", type=_PORT, default=8080, show_default=True)
+@click.option(
+    "--host",
+    envvar="DHARMA_HOST",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on. 0.0.0.0 is every interface.",
+)
+@click.option(
+    "--port",
+    envvar="DHARMA_PORT",
+    type=_PORT,
+    default=8080,
+    show_default=True,
+    help="0 picks a free one.",
+)
 @click.option(
     "--admin-port",
     envvar="DHARMA_ADMIN_PORT",
     type=_PORT,
-    help="Move the admin API and /metrics to this port.",
+    help="Move the admin API, MCP, the console and /metrics to this port.",
 )
 @click.option(
     "--workers",
@@ -69,7 +82,7 @@ def serve(
     data_dir: Path | None,
 ) -> None:
     """Run the gateway."""
-    _begin()
+    _start_process()
     settings = settings_for(data_dir)
     if workers > 1 and settings.redis_url is None:
         raise SetupError("Set DHARMA_REDIS_URL: without it each worker would have its own limits.")
@@ -84,48 +97,46 @@ def serve(
     first = asyncio.run(set_up(settings)) if settings.embedded else None
     has_key |= asyncio.run(_check_installation(settings))
 
-    port, *admin_ports = (sock.getsockname()[1] for sock in sockets)
-    shown_host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(
-        host, f"[{host}]" if ":" in host else host
-    )
-    base_url = (settings.public_url or f"http://{shown_host}:{port}").rstrip("/")
+    port = sockets[0].getsockname()[1]
+    admin_port = None if admin_port is None else sockets[1].getsockname()[1]
     notes = [_SIMULATED] if simulate else [] if has_key else [_NO_KEY]
-    notes += [f"The admin API and /metrics are on port {each}." for each in admin_ports]
-    console_url = f"http://{shown_host}:{admin_ports[0]}" if admin_ports else base_url
-    notes.append(f"The console is at {console_url}/console")
-    click.echo(welcome(settings, base_url, first, notes))
-    supervise(settings, sockets, admin_ports[0] if admin_ports else None, workers, companions)
+    click.echo(welcome(settings, host, port, admin_port, first, notes))
+    supervise(settings, sockets, admin_port, workers, companions)
 
 
 @click.command()
 @data_dir_option
 def worker(data_dir: Path | None) -> None:
     """Run background work alone, with no serving."""
-    _begin()
+    _start_process()
     settings = settings_for(data_dir)
     asyncio.run(_check_settings(settings))
     asyncio.run(_check_installation(settings))
     run_until_stopped(lambda _, stopping: work_alone(settings, stopping))
 
 
-def _begin() -> None:
-    # As a container's first process we would otherwise ignore it, while we wait for `init`.
+def _start_process() -> None:
+    # A container's first process ignores SIGTERM unless it has a handler.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     logging.basicConfig(handlers=[DirectLog()], level=logging.WARNING)
     logging.getLogger("gateway").setLevel(logging.INFO)
+    for written, meant in misspelt_variables(os.environ):
+        logger.warning("%s is not a setting, and is ignored. Did you mean %s?", written, meant)
 
 
 async def _check_settings(settings: Settings) -> None:
-    """Fail now for what would stop a child."""
+    """Fail now on any setting that would stop a child process."""
     if not settings.embedded:
         Keyring(settings).master_keys()
     await SharedLimits(settings.redis_url, "check").close()
     read_authorities(settings.ca_file)
-    _make_data_dir(settings)
+    with using_files():
+        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        settings.journal_dir.mkdir(mode=0o700, exist_ok=True)
 
 
 async def _check_installation(settings: Settings) -> bool:
-    """Say whether any Google credential is stored."""
+    """Check its keys, and say whether it stores a Google credential. A fleet waits for `init`."""
     announced, stored = False, select(credentials.c.id).limit(1)
     while True:
         try:
@@ -140,14 +151,6 @@ async def _check_installation(settings: Settings) -> bool:
                 logger.warning("Waiting for `dharma-gateway init` to set up the database.")
             announced = True
             await asyncio.sleep(0.5)
-
-
-def _make_data_dir(settings: Settings) -> None:
-    try:
-        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        settings.journal_dir.mkdir(mode=0o700, exist_ok=True)
-    except OSError as error:
-        raise SetupError(f"Cannot use {error.filename}: {error.strerror}.") from None
 
 
 def _with_simulator(settings: Settings, ours: list[socket.socket]) -> tuple[Settings, Child]:

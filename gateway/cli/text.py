@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 NOTHING = "-"
+SHOWN_ONCE = "Secrets are shown only this once: store them now."
 # Control characters but the tab, those that break or reorder a line, and lone surrogates.
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -37,9 +38,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def more(cursor: str | None, option: str = "--cursor") -> list[str]:
+def more(cursor: str | None) -> list[str]:
     """The line under a page that is not the last."""
-    return [f"There are more: {option} {cursor}"] if cursor else []
+    return [f"There are more: --cursor {cursor}"] if cursor else []
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "") -> list[str]:

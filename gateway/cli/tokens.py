@@ -6,10 +6,9 @@ import click
 from sqlalchemy import Connection
 
 from gateway.cli.choices import choose, choose_organization, find_token
-from gateway.cli.init import SHOWN_ONCE
 from gateway.cli.options import org_option
 from gateway.cli.session import Report, Session, with_session
-from gateway.cli.text import moment, table
+from gateway.cli.text import SHOWN_ONCE, moment, table
 from ledger.accounts.actors import Actor, Role, Scope
 from ledger.accounts.names import DEFAULT_NAME
 from ledger.accounts.tokens import Token, issue_token, list_tokens, revoke_token

@@ -6,8 +6,8 @@ import time
 import msgspec
 from sqlalchemy import Connection
 
+from gateway.demo.local_gateway import LocalGateway
 from gateway.demo.narrator import Say
-from gateway.demo.stage import Stage
 from gateway.demo.tour import PATIENCE_SECONDS, PAUSE_SECONDS
 from gateway.installation import local_operator
 from learning.evaluations.campaigns.catalog import Campaign, read_campaign
@@ -25,13 +25,13 @@ from ledger.errors import UnavailableError
 _AGENT = Behaviour(DEFAULT_GRADER_MODEL, "You work a refund desk.")
 
 
-async def run_campaign(stage: Stage, package: bytes, say: Say) -> Campaign:
-    database, keys = stage.installation.database, stage.installation.keyring.master_keys()
-    campaign = await database.write(_launch, keys, stage.first, package)
+async def run_campaign(gateway: LocalGateway, package: bytes, say: Say) -> Campaign:
+    database, keys = gateway.installation.database, gateway.installation.keyring.master_keys()
+    campaign = await database.write(_launch, keys, gateway.first, package)
     place = local_operator(), campaign.organization_id, campaign.id
     deadline = time.monotonic() + PATIENCE_SECONDS
     while campaign.status == "running":
-        stage.require_running()
+        gateway.require_running()
         if time.monotonic() > deadline:
             raise UnavailableError("The demo gave up waiting for its campaign.")
         await asyncio.sleep(PAUSE_SECONDS)

@@ -47,7 +47,7 @@ class Narrator:
         awaits_first = progress.queued_windows > 0 and not progress.atlas_version
         self._is_reviewing = awaits_first or progress.reviewing_window_id is not None
 
-    def has_enough(self, requests: int) -> bool:
+    def is_busy(self, requests: int) -> bool:
         """Whether the loop has work in hand, which more traffic would only slow down."""
         release = self._newest
         if self._is_reviewing or release is None:

@@ -6,7 +6,10 @@ from gateway.demo.tickets import Kind
 
 
 class Scenario(msgspec.Struct, frozen=True):
-    """It says nothing of a skill. The loop has to find one, and to notice when it goes wrong."""
+    """The kind of ticket that the model gets wrong, and the later kind on which the fix misleads.
+
+    A habit says the same in words, for the narration.
+    """
 
     kind: Kind
     habit: str

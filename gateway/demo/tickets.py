@@ -17,7 +17,7 @@ INSTRUCTION = (
 )
 ACKNOWLEDGEMENT = "I have the order open. How can I help?"
 
-# What a customer's message is like. Models tend to slip on the second to the sixth.
+# What a customer's message is like. The model often gets `missing_field` to `whole_figure` wrong.
 Kind = Literal[
     "plain",
     "missing_field",

@@ -11,9 +11,9 @@ from google.genai.errors import APIError
 from sqlalchemy import Connection
 
 from gateway.demo.application import Handled, SupportDesk
+from gateway.demo.local_gateway import LocalGateway
 from gateway.demo.narrator import Narrator, Say
 from gateway.demo.scenarios import scenario_of
-from gateway.demo.stage import Stage
 from gateway.demo.tickets import Ticket, tickets
 from gateway.installation import local_operator
 from learning.policies.enrolment import enable_learning
@@ -52,11 +52,11 @@ class Summary(View, frozen=True, kw_only=True):
     requests: int
 
 
-async def take_tour(stage: Stage, seed: int, say: Say) -> Summary:
-    policy = await stage.installation.database.write(_enrol, stage.first)
-    desk = SupportDesk(stage.base_url, stage.first.gateway_key)
+async def take_tour(gateway: LocalGateway, seed: int, say: Say) -> Summary:
+    policy = await gateway.installation.database.write(_enrol, gateway.first)
+    desk = SupportDesk(gateway.base_url, gateway.first.gateway_key)
     async with contextlib.aclosing(desk):
-        return await _Tour(stage, policy, desk, say).run(seed)
+        return await _Tour(gateway, policy, desk, say).run(seed)
 
 
 def _enrol(tx: Connection, tenant: NewTenant) -> Policy:
@@ -66,10 +66,10 @@ def _enrol(tx: Connection, tenant: NewTenant) -> Policy:
 
 
 class _Tour:
-    def __init__(self, stage: Stage, policy: Policy, desk: SupportDesk, say: Say) -> None:
-        self._stage, self._policy, self._desk, self._say = stage, policy, desk, say
-        self._database = stage.installation.database
-        self._narrator = Narrator(stage.installation.keyring.master_keys(), policy, say)
+    def __init__(self, gateway: LocalGateway, policy: Policy, desk: SupportDesk, say: Say) -> None:
+        self._gateway, self._policy, self._desk, self._say = gateway, policy, desk, say
+        self._database = gateway.installation.database
+        self._narrator = Narrator(gateway.installation.keyring.master_keys(), policy, say)
         self._requests = 0
 
     async def run(self, seed: int) -> Summary:
@@ -113,7 +113,7 @@ class _Tour:
         handled: list[Handled] = []
         deadline = time.monotonic() + PATIENCE_SECONDS
         while (lacking := MEASURED_REQUESTS - len(handled)) > 0:
-            await self._require_hope(deadline, f"answers {when}")
+            await self._check_deadline(deadline, f"answers {when}")
             handled += [
                 each for each in await self._send(traffic, lacking) if counts(each.skill_hash)
             ]
@@ -126,13 +126,13 @@ class _Tour:
         return round(accuracy, 4)
 
     async def _send_until(
-        self, traffic: Iterator[Ticket], awaited: str, has_come: Callable[[], bool]
+        self, traffic: Iterator[Ticket], awaited: str, is_done: Callable[[], bool]
     ) -> list[Handled]:
         handled: list[Handled] = []
         deadline = time.monotonic() + PATIENCE_SECONDS
-        while not has_come():
-            await self._require_hope(deadline, awaited)
-            if not self._narrator.has_enough(self._requests):
+        while not is_done():
+            await self._check_deadline(deadline, awaited)
+            if not self._narrator.is_busy(self._requests):
                 handled += await self._send(traffic, BATCH_REQUESTS)
             await asyncio.sleep(PAUSE_SECONDS)
             await self._database.read(self._narrator.catch_up)
@@ -142,15 +142,15 @@ class _Tour:
         try:
             handled = await self._desk.handle(itertools.islice(traffic, count))
         except (APIError, httpx.HTTPError) as error:
-            self._stage.require_running()
+            self._gateway.require_running()
             raise UnavailableError(f"A call to the demo's gateway failed: {error!r}") from None
         self._requests += count
         if self._requests % _REPORTED_EVERY_REQUESTS < count:
             self._say(f"Traffic: {self._requests:,} requests so far.")
         return handled
 
-    async def _require_hope(self, deadline: float, awaited: str) -> None:
-        self._stage.require_running()
+    async def _check_deadline(self, deadline: float, awaited: str) -> None:
+        self._gateway.require_running()
         if time.monotonic() > deadline:
             owner, policy_id = self._policy.organization_id, self._policy.id
             status = await self._database.read(

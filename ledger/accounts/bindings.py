@@ -6,6 +6,7 @@ own credentials.
 
 from typing import Literal
 
+import msgspec
 from sqlalchemy import Connection, insert, select
 
 from ledger.accounts.actors import Actor
@@ -42,18 +43,10 @@ def create_binding(
         pool = checked_name(pool or DEFAULT_NAME)
     elif pool is not None:
         raise InvalidError("Only a managed binding draws on a pool.")
-    binding_id = new_id()
-    tx.execute(
-        insert(bindings).values(
-            id=binding_id,
-            organization_id=organization_id,
-            name=unused_name(tx, bindings, name, bindings.c.organization_id == organization_id),
-            funding=funding,
-            pool=pool,
-            created_at_ms=now_ms(),
-        )
-    )
-    return get_binding(tx, actor, organization_id, binding_id)
+    name = unused_name(tx, bindings, name, bindings.c.organization_id == organization_id)
+    binding = Binding(new_id(), organization_id, name, funding, pool, now_ms())
+    tx.execute(insert(bindings), msgspec.structs.asdict(binding))
+    return binding
 
 
 def get_binding(tx: Connection, actor: Actor, organization_id: str, binding_id: str) -> Binding:

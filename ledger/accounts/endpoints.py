@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import msgspec
 from sqlalchemy import Connection, insert, select, update
 
 from ledger.accounts.actors import Actor
@@ -29,23 +30,11 @@ def create_endpoint(
     tx: Connection, actor: Actor, organization_id: str, name: str, binding_id: str
 ) -> Endpoint:
     begin_change(tx, actor, organization_id)
-    endpoint_id = new_id()
-    tx.execute(
-        insert(endpoints).values(
-            id=endpoint_id,
-            organization_id=organization_id,
-            name=unused_name(tx, endpoints, name, endpoints.c.organization_id == organization_id),
-            binding_id=get_binding(tx, actor, organization_id, binding_id).id,
-            created_at_ms=now_ms(),
-        )
-    )
-    return get_endpoint(tx, actor, organization_id, endpoint_id)
-
-
-def bind_endpoint(
-    tx: Connection, actor: Actor, organization_id: str, endpoint_id: str, binding_id: str
-) -> Endpoint:
-    return change_endpoint(tx, actor, organization_id, endpoint_id, binding_id=binding_id)
+    name = unused_name(tx, endpoints, name, endpoints.c.organization_id == organization_id)
+    get_binding(tx, actor, organization_id, binding_id)
+    endpoint = Endpoint(new_id(), organization_id, name, binding_id, now_ms(), allowed_origins=())
+    tx.execute(insert(endpoints), msgspec.structs.asdict(endpoint))
+    return endpoint
 
 
 def change_endpoint(

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, insert, select, update
 
 from ledger.accounts.actors import Actor
 from ledger.accounts.names import unused_name
-from ledger.accounts.revision import raise_revision
+from ledger.accounts.revision import lock_accounts, raise_revision
 from ledger.accounts.tables import organizations
 from ledger.accounts.vault import MasterKeys, load_cipher
 from ledger.clock import now_ms
@@ -38,8 +38,8 @@ class OrganizationChange(View, frozen=True, forbid_unknown_fields=True):
 def create_organization(tx: Connection, actor: Actor, keys: MasterKeys, name: str) -> Organization:
     actor.require_operator()
     organization_id = new_id()
-    raise_revision(tx, organization_id)
-    # A data key must never be wrapped under a master key that the rest no longer use.
+    revision = lock_accounts(tx)
+    # This fails if the master key was rotated meanwhile, before we wrap a new key under the old.
     load_cipher(tx, keys, None)
     tx.execute(
         insert(organizations).values(
@@ -49,11 +49,10 @@ def create_organization(tx: Connection, actor: Actor, keys: MasterKeys, name: st
             learning_granted=False,
             markup_basis_points=0,
             wrapped_key=keys.new_wrapped_key(),
-            revision=0,
+            revision=revision,
             created_at_ms=now_ms(),
         )
     )
-    raise_revision(tx, organization_id)
     return get_organization(tx, actor, organization_id)
 
 

@@ -11,7 +11,7 @@ def current_revision(tx: Connection) -> int | None:
 
 
 def lock_accounts(tx: Connection) -> int:
-    """Put this transaction's changes in single file with all others', and return its revision."""
+    """Raise the revision and return it. Other changes to accounts wait until we commit."""
     transaction = tx.get_nested_transaction() or tx.get_transaction()
     raised_in, revision = tx.info.get("revision", (None, 0))
     # Once only: PostgreSQL slows with each further update of one row in a transaction.
@@ -25,8 +25,8 @@ def lock_accounts(tx: Connection) -> int:
 def raise_revision(tx: Connection, organization_id: str | None) -> None:
     """Announce a change to one organization, or with None to all of them.
 
-    Call it before reading what the change depends on. The row lock that it takes puts changes in
-    single file, so checks such as "no other has this name" hold until the commit.
+    Call it before reading what the change depends on. The row lock that it takes makes other
+    changes wait, so checks such as "no other has this name" hold until the commit.
     """
     changed = update(organizations).values(revision=lock_accounts(tx))
     if organization_id is not None:

@@ -40,6 +40,9 @@ class KeyLimits(View, frozen=True, forbid_unknown_fields=True):
     models: Annotated[tuple[_ModelPattern, ...], Meta(min_length=1, max_length=200)] | None = None
 
 
+NO_LIMITS = KeyLimits()
+
+
 class Token(View, frozen=True):
     id: str
     role: Role
@@ -72,8 +75,9 @@ def issue_token(
     *,
     endpoint_id: str | None = None,
     scopes: Sequence[Scope] = (),
+    limits: KeyLimits = NO_LIMITS,
 ) -> IssuedToken:
-    """An operator token has no organization, a gateway key an endpoint, a developer's scopes."""
+    """A gateway key needs an endpoint and may have limits. A developer token needs scopes."""
     _begin_change(tx, actor, organization_id)
     if (role == "operator") != (organization_id is None):
         raise InvalidError("An operator token is in no organization, and every other is in one.")
@@ -98,7 +102,7 @@ def issue_token(
             digest=digest_of(secret.encode()),
             hint=f"{PREFIXES[role]}...{secret[-4:]}",
             scopes=sorted(set(scopes)),
-            limits={},
+            limits=msgspec.to_builtins(limits),
             created_at_ms=now_ms(),
         )
     )

@@ -46,10 +46,18 @@ class PriceList(View, frozen=True):
     prices: list[ModelPrice]
 
 
-def load_overrides(tx: Connection) -> dict[str | None, list[PriceOverride]]:
+def load_prices(tx: Connection, organization_id: str | None) -> PriceTable:
+    """One organization's table, or with None that of an organization with no prices of its own."""
+    overrides = load_overrides(tx, _reaching(organization_id))
+    return layered_prices(PriceTable.bundled(), overrides, organization_id)
+
+
+def load_overrides(
+    tx: Connection, *where: ColumnElement[bool]
+) -> dict[str | None, list[PriceOverride]]:
     """By organization id; those under None hold for all."""
     by_organization = defaultdict(list)
-    for each in _stored(tx):
+    for each in _stored(tx, *where):
         override = PriceOverride(each.backend, each.model, each.effective_at_ms, each.price)
         by_organization[each.organization_id].append(override)
     return dict(by_organization)
@@ -111,10 +119,7 @@ def list_overrides(
 ) -> list[StoredOverride]:
     """Every override, or only those that reach one organization."""
     _check_operator(tx, actor, organization_id)
-    if organization_id is None:
-        return _stored(tx)
-    owner = price_overrides.c.organization_id
-    return _stored(tx, owner.is_(None) | (owner == organization_id))
+    return _stored(tx) if organization_id is None else _stored(tx, _reaching(organization_id))
 
 
 def list_prices(tx: Connection, actor: Actor, organization_id: str | None, at_ms: int) -> PriceList:
@@ -125,9 +130,15 @@ def list_prices(tx: Connection, actor: Actor, organization_id: str | None, at_ms
     else:
         actor.require_scope(organization_id, "usage:read")
         markup_basis_points = get_organization(tx, actor, organization_id).markup_basis_points
-    table = layered_prices(PriceTable.bundled(), load_overrides(tx), organization_id)
-    prices = [ModelPrice(*key, price) for key, price in table.models(at_ms).items()]
-    return PriceList(markup_basis_points, prices)
+    in_force = load_prices(tx, organization_id).models(at_ms)
+    return PriceList(
+        markup_basis_points, [ModelPrice(*key, card) for key, card in in_force.items()]
+    )
+
+
+def _reaching(organization_id: str | None) -> ColumnElement[bool]:
+    owner = price_overrides.c.organization_id
+    return owner.is_(None) | (owner == organization_id)
 
 
 def _check_operator(tx: Connection, actor: Actor, organization_id: str | None) -> None:

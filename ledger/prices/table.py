@@ -1,5 +1,6 @@
 """The dated price table: the bundled prices, under any layers of overrides."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from importlib.resources import files
 
@@ -52,8 +53,9 @@ class PriceTable:
                 self._histories.setdefault(key, []).append(entry)
 
     @classmethod
+    @functools.cache
     def bundled(cls) -> "PriceTable":
-        """Read the packaged prices. Call it once and keep the table."""
+        """The packaged prices."""
         data = files("ledger.prices").joinpath(BUNDLED_FILE).read_bytes()
         bundle = msgspec.json.decode(data, type=PriceFile)
         return cls(bundle.prices, bundle.aliases)

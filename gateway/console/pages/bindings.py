@@ -11,7 +11,7 @@ from gateway.console.visit import Page, Visit
 from ledger.accounts import credentials
 from ledger.accounts.bindings import Binding, Funding, create_binding, get_binding, list_bindings
 from ledger.accounts.credentials import StoredCredential, backend_of, owner_of
-from ledger.accounts.endpoints import bind_endpoint, create_endpoint, list_endpoints
+from ledger.accounts.endpoints import change_endpoint, create_endpoint, list_endpoints
 from ledger.accounts.google_secrets import Kind, read_secret
 from ledger.accounts.names import DEFAULT_NAME
 
@@ -83,7 +83,7 @@ class Bindings(Controller):
     @post("/endpoints/{endpoint_id:str}")
     async def bind(self, request: Visit, org_id: Id, endpoint_id: Id) -> Page:
         form = await request.fields(EndpointForm)
-        endpoint = await request.write(bind_endpoint, org_id, endpoint_id, form.binding_id)
+        endpoint = await request.write(change_endpoint, org_id, endpoint_id, form.binding_id)
         return _done(request, f"Endpoint {endpoint.name} is bound.")
 
 

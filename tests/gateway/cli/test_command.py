@@ -1,6 +1,5 @@
 """What all commands share: help, errors, choosing a tenant, and output."""
 
-import json
 import os
 import subprocess
 import sys
@@ -18,14 +17,11 @@ def database_url():
     return None
 
 
-def process(cli, *arguments, python=(), **options):
-    command = [sys.executable, *python, "-m", "gateway", *arguments]
-    environment = os.environ | cli.environment
-    return subprocess.run(command, env=environment, capture_output=True, timeout=60, **options)
-
-
 def imported_by(cli, *arguments):
-    done = process(cli, *arguments, python=("-X", "importtime"))
+    command = [sys.executable, "-X", "importtime", "-m", "gateway", *arguments]
+    done = subprocess.run(
+        command, env=os.environ | cli.environment, capture_output=True, timeout=60
+    )
     assert done.returncode == 0, done.stderr
     return {line.rsplit("|", 1)[-1].strip() for line in done.stderr.decode().splitlines()}
 
@@ -52,25 +48,26 @@ def test_an_ordinary_command_imports_neither_the_server_nor_the_migrator(cli):
 
 @pytest.mark.parametrize("name", [name for name in COMMANDS if name not in PROCESSES])
 def test_every_command_has_help_and_takes_json_and_a_data_folder(blank, name):
-    for leaf in leaves_of(name, main.get_command(None, name)):
+    for leaf in leaves_of(name, main.get_command(click.Context(main), name)):
         shown = blank.text(f"{leaf} --help")
         assert "--json" in shown
         assert "--data-dir" in shown
 
 
-def test_a_process_sets_up_once_and_then_refuses_in_one_line(blank):
-    first, second = process(blank, "init", "--json"), process(blank, "init", "--json")
+def test_an_installation_is_set_up_once(blank):
     fields = {"organizationId", "endpointId", "gatewayKey", "adminToken", "operatorToken"}
-    assert json.loads(first.stdout).keys() == fields
-    assert (second.returncode, second.stdout) == (1, b"")
-    assert second.stderr.count(b"\n") == 1
-    assert b"already set up" in second.stderr
+    assert blank.json("init").keys() == fields
+    assert "already set up" in blank.refusal("init")
 
 
-def test_an_argument_that_is_not_text_is_refused(cli):
-    done = process(cli, "run", "show", b"\xff")
-    assert done.returncode == 2
-    assert b"not UTF-8" in done.stderr
+def test_a_misspelt_command_gets_a_suggestion(blank):
+    result = blank.run("budgets list")
+    assert (result.exit_code, "Did you mean 'budget'?" in result.stderr) == (2, True)
+
+
+def test_an_argument_that_is_not_text_is_refused(blank):
+    result = blank.run(["run", "show", os.fsdecode(b"\xff")])
+    assert (result.exit_code, "not UTF-8" in result.stderr) == (2, True)
 
 
 def test_the_data_folder_flag_beats_the_variable_and_creates_nothing(cli, tmp_path):

@@ -38,8 +38,18 @@ def test_a_run_is_shown_by_its_id_alone(cli):
 def test_runs_are_listed_newest_first_in_pages(cli):
     older, newer = (answered(cli.books().run(at_ms=MARCH_MS + n), 1) for n in range(2))
     cli.store(older, newer)
-    assert cli.text("run list --limit 1").endswith(f"--before {newer.id}\n")
-    assert [r["runId"] for r in cli.json(f"run list --before {newer.id}")["runs"]] == [older.id]
+    assert cli.text("run list --limit 1").endswith(f"--cursor {newer.id}\n")
+    for flag in ("--cursor", "--before"):
+        assert [r["runId"] for r in cli.json(f"run list {flag} {newer.id}")["runs"]] == [older.id]
+    assert "not one that this list gave" in cli.refusal("run list --cursor nonsense")
+
+
+def test_what_is_uncertain_is_listed_in_pages(cli):
+    cli.store(*(timed_out(cli.books().run()) for _ in range(2)))
+    _, last = cli.json("ledger uncertain")["items"]
+    *_, flag, cursor = cli.text("ledger uncertain --limit 1").split()
+    for each in (flag, "--after"):
+        assert cli.json(f"ledger uncertain {each} {cursor}")["items"] == [last]
 
 
 def test_verify_fails_when_a_balance_is_wrong(cli):
@@ -118,6 +128,7 @@ def test_a_new_model_needs_both_rates_and_can_be_priced_for_one_organization(cli
     assert "--output-usd" in cli.refusal("price set mine --input-usd 1")
     cli.text("price set mine --input-usd 1 --output-usd 2 --org default")
     assert card(cli, "mine") == {}
+    assert "mine" in cli.text("price list models/mine --org default")
     assert card(cli, "mine", "--org default")["vertex"]["outputMicrousdPerMtok"] == 2_000_000
     assert "no such override" in cli.refusal("price remove mine")
     cli.text("price remove mine --org default")

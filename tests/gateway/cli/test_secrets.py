@@ -30,8 +30,20 @@ class TestKeysInTheDataFolder:
         master_file.write_text(old)
         assert "master key" in cli.refusal("status")
 
-    @pytest.mark.parametrize("writes", [0, 1])
-    @pytest.mark.parametrize("command", ["rotate-master", "rotate-signing"])
+    def test_the_retired_master_keys_open_an_earlier_backup(self, cli, master_file, tmp_path):
+        (tmp_path / "restored").mkdir()
+        cli.text("database backup restored/dharma.db")
+        for _ in range(2):
+            cli.text("secrets rotate-master")
+        cli.environment["DHARMA_MASTER_KEY_FILE"] = str(
+            master_file.with_name("retired-master.keys")
+        )
+        assert cli.json("ledger verify --data-dir restored")["ok"]
+
+    @pytest.mark.parametrize(
+        ("command", "writes"),
+        [*(("rotate-master", n) for n in range(3)), *(("rotate-signing", n) for n in range(2))],
+    )
     def test_a_rotation_that_stops_after_any_write_loses_nothing(
         self, cli, monkeypatch, command, writes
     ):

@@ -17,7 +17,7 @@ from learning.evaluations.campaigns.tools import register_tool
 from learning.policies.agents import Tool, create_agent
 from learning.policies.enrolment import enable_learning
 from ledger.accounts.bindings import create_binding
-from ledger.accounts.endpoints import bind_endpoint
+from ledger.accounts.endpoints import change_endpoint
 from ledger.accounts.organizations import OrganizationChange, change_organization
 from ledger.budgets.caps import CapChange
 from ledger.errors import ConflictError, LedgerError
@@ -137,7 +137,7 @@ async def test_preflight_is_free_and_checks_authority(lab):
     assert await code_of(lab.preflight()) == "endpoint_not_isolated"
     assert (await lab.preflight(migrating)).integration_mode == "migrate_to_dharma_managed"
     own = await lab.write(create_binding, "own", "byok")
-    await lab.write(bind_endpoint, lab.endpoint.id, own.id)
+    await lab.write(change_endpoint, lab.endpoint.id, own.id)
     assert await code_of(lab.preflight(migrating)) == "endpoint_not_managed"
 
     await lab.revise(model="gemini-unheard-of")

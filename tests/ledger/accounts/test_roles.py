@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from ledger.accounts.actors import Actor, Scope
 from ledger.accounts.bindings import create_binding, list_bindings
-from ledger.accounts.endpoints import bind_endpoint, create_endpoint, get_endpoint
+from ledger.accounts.endpoints import change_endpoint, create_endpoint, get_endpoint
 from ledger.accounts.organizations import (
     OrganizationChange,
     change_organization,
@@ -65,7 +65,7 @@ async def test_another_tenants_ids_do_not_exist_under_ones_own(books, neighbour,
     token = (await database.read(list_tokens, neighbour.admin, neighbour.organization_id))[0]
     for call in (
         database.write(create_endpoint, admin, owner, "x", theirs.id),
-        database.write(bind_endpoint, admin, owner, books.endpoint_id, theirs.id),
+        database.write(change_endpoint, admin, owner, books.endpoint_id, theirs.id),
         database.write(revoke_token, admin, owner, token.id),
         database.write(
             issue_token, admin, owner, "gateway", "x", endpoint_id=neighbour.endpoint_id

@@ -20,7 +20,7 @@ LOG_NAME = "serve.log"
 _BASE_URL = re.compile(r"Base URL: (\S+)\n")
 
 
-class Stage(msgspec.Struct, frozen=True):
+class LocalGateway(msgspec.Struct, frozen=True):
     installation: Installation
     first: NewInstallation
     process: Process
@@ -35,7 +35,7 @@ class Stage(msgspec.Struct, frozen=True):
 
 
 @contextlib.asynccontextmanager
-async def open_stage(data_dir: Path) -> AsyncIterator[Stage]:
+async def start_gateway(data_dir: Path) -> AsyncIterator[LocalGateway]:
     """The user's own settings are left out, so it cannot reach their database or Google."""
     ours = {"DHARMA_DATA_DIR": str(data_dir), "DHARMA_LOG_RUNS": "false"}
     settings = load_settings(ours)
@@ -58,7 +58,7 @@ async def open_stage(data_dir: Path) -> AsyncIterator[Stage]:
             _require_running(process, log_path)
             await asyncio.sleep(0.05)
         async with open_installation(settings) as installation:
-            yield Stage(installation, first, process, announced[1])
+            yield LocalGateway(installation, first, process, announced[1])
     finally:
         with contextlib.suppress(ProcessLookupError):
             process.terminate()
