@@ -107,7 +107,8 @@ def read_batch_input(body: Body) -> str | Workload:
     if (file_name is None) == (raw_field(source, "requests") is None):
         raise BodyError("`batch.inputConfig` needs either `fileName` or `requests`.")
     if file_name is not None:
-        name = resource_name(text_of(file_name))
+        if not (name := resource_name(text_of(file_name))):
+            raise BodyError("`fileName` must name a file, such as files/abc.")
         return name if "/" in name else f"files/{name}"
     listed = raw_field(_child(source, "requests"), "requests") or b"[]"
     workload = Workload()

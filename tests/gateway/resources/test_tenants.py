@@ -198,6 +198,7 @@ def test_a_batch_whose_input_was_not_read_whole_is_refused(tenant, other, google
     replies = [make_batch(tenant, name) for name in (lenient, unseen)]
     assert {reason_of(reply) for reply in replies} == {"BATCH_INPUT_UNREAD"}
     assert "Line 2" in replies[0].text
+    assert "`fileName` must name a file" in make_batch(tenant, 5).text
     dearer = make_batch(tenant, [SHORT | {"model": "models/gemini-4-carbon"}])
     assert reason_of(dearer) == "BATCH_MODEL_MISMATCH"
 
