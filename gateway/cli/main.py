@@ -1,6 +1,9 @@
 """The top-level command. A command's module is imported only when that command is run."""
 
-import pkgutil
+import gc
+import importlib
+import sys
+from types import ModuleType
 from typing import Any
 
 import click
@@ -71,7 +74,8 @@ class Commands(click.Group):
                 return None
             # Click would look for near misses only among the commands that are loaded.
             raise click.NoSuchCommand(cmd_name, possibilities=COMMANDS, ctx=ctx)
-        command: click.Command = pkgutil.resolve_name(f"gateway.cli.{COMMANDS[cmd_name]}")
+        module, _, name = COMMANDS[cmd_name].partition(":")
+        command: click.Command = getattr(_import_for_good(f"gateway.cli.{module}"), name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -92,6 +96,18 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except LedgerError as error:
             raise click.ClickException(printable(str(error))) from None
+
+
+def _import_for_good(name: str) -> ModuleType:
+    """Looking for garbage among what imports make would take a third of a command's time."""
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            importlib.import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
+    return sys.modules[name]
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
