@@ -1,5 +1,6 @@
 """An installation: its settings, keys and database, opened and checked together."""
 
+import asyncio
 import contextlib
 import getpass
 from collections.abc import AsyncIterator, Iterator
@@ -7,9 +8,9 @@ from collections.abc import AsyncIterator, Iterator
 import msgspec
 from sqlalchemy import Connection
 
-from gateway.intake_slots import IntakeSlots
 from gateway.keyring import Keyring
 from gateway.settings import Settings
+from gateway.thread_switching import ThreadSwitching
 from learning.history.admission import RetrievalSlots
 from ledger.accounts.actors import Actor
 from ledger.accounts.onboarding import NewInstallation, initialize
@@ -18,6 +19,9 @@ from ledger.accounts.vault import load_cipher
 from ledger.database.engine import Database, Sqlite, open_database
 from ledger.database.migrate import is_current, migrate
 from ledger.errors import SetupError
+
+# Each holds several copies of a body of megabytes.
+INTAKES_AT_ONCE = 2
 
 
 class NotSetUpError(SetupError):
@@ -29,7 +33,10 @@ class Installation(msgspec.Struct, frozen=True):
     keyring: Keyring
     database: Database
     retrievals: RetrievalSlots = msgspec.field(default_factory=RetrievalSlots)
-    intakes: IntakeSlots = msgspec.field(default_factory=IntakeSlots)
+    intakes: asyncio.Semaphore = msgspec.field(
+        default_factory=lambda: asyncio.Semaphore(INTAKES_AT_ONCE)
+    )
+    switching: ThreadSwitching = msgspec.field(default_factory=ThreadSwitching)
 
 
 def local_operator() -> Actor:

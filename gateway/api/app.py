@@ -1,17 +1,15 @@
 """The admin API as one ASGI application."""
 
-import asyncio
+import functools
 import time
 from collections.abc import Awaitable, Callable
 from types import MappingProxyType
 
 import msgspec
 from litestar import Litestar, get
-from litestar.datastructures import MutableScopeHeaders, State
-from litestar.di import Provide
-from litestar.types import Message, Scope
 
-from gateway.api.call import MAX_BODY_BYTES, Call, admit, provide_params
+from gateway.api.admin_app import AdminApp
+from gateway.api.call import Call, admit
 from gateway.api.controllers.agent_revisions import AgentRevisions, ToolAdapters
 from gateway.api.controllers.analyses import Analyses
 from gateway.api.controllers.atlas import Atlases
@@ -40,7 +38,8 @@ from gateway.api.controllers.tokens import Keys, OperatorTokens, Tokens
 from gateway.api.controllers.usage import Usage
 from gateway.api.controllers.windows import Windows
 from gateway.api.controllers.withdrawals import Withdrawals
-from gateway.api.mcp.route import mcp_route
+from gateway.api.lazy import Lazy
+from gateway.api.mcp.route import load_mcp_server, mcp_route
 from gateway.api.openapi import EVALUATION_PATHS, describe
 from gateway.installation import Installation
 from gateway.limits.limiter import LocalLimiter
@@ -97,32 +96,25 @@ CONTROLLERS = (
 def create_api(installation: Installation, on_change: Callable[[], Awaitable[None]]) -> Litestar:
     """`on_change` is awaited after each change is committed, and before the reply is sent."""
     limiter = LocalLimiter(time.monotonic)
-    return Litestar(
+    app = AdminApp(
         [*CONTROLLERS, openapi_document, sidecar_starter, mcp_route],
-        state=State({"installation": installation, "on_change": on_change, "limiter": limiter}),
-        request_class=Call,
-        request_max_body_size=MAX_BODY_BYTES,
-        guards=[admit],
-        dependencies={"params": Provide(provide_params, sync_to_thread=False)},
-        exception_handlers={Exception: reply_in_contract},
-        before_send=[_forbid_caching],
-        debug=False,
-        logging_config=None,
-        openapi_config=None,
+        Call,
+        admit,
+        reply_in_contract,
+        {"installation": installation, "on_change": on_change, "limiter": limiter},
     )
+    app.state.mcp = Lazy(functools.partial(load_mcp_server, app))
+    app.state.documents = {
+        path: Lazy(functools.partial(_encode_document, app, path)) for path in _DOCUMENTS
+    }
+    return app
 
 
 @get(list(_DOCUMENTS), public=True, include_in_schema=False, media_type="application/json")
 async def openapi_document(request: Call) -> bytes:
-    state, path = request.app.state, request.scope["path_template"]
-    if path not in state:
-        document = await asyncio.to_thread(describe, request.app, _DOCUMENTS[path])
-        state[path] = msgspec.json.encode(document)
-    return bytes(state[path])
+    document: Lazy[bytes] = request.app.state.documents[request.scope["path_template"]]
+    return await document.get()
 
 
-async def _forbid_caching(message: Message, _scope: Scope) -> None:
-    if message["type"] == "http.response.start":
-        headers = MutableScopeHeaders.from_message(message)
-        headers["Cache-Control"] = "no-store"
-        headers["X-Content-Type-Options"] = "nosniff"
+def _encode_document(app: Litestar, path: str) -> bytes:
+    return msgspec.json.encode(describe(app, _DOCUMENTS[path]))

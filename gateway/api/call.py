@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+import msgspec
 from litestar import Request
 from litestar.connection import ASGIConnection
 from litestar.datastructures import State
@@ -28,6 +29,7 @@ from ledger.errors import (
 )
 
 P = ParamSpec("P")
+S = TypeVar("S", bound=msgspec.Struct)
 T = TypeVar("T")
 
 # A handler that needs another limit sets `request_max_body_size`.
@@ -84,6 +86,9 @@ class Call(Request[Actor, None, State]):
             # The change stands and polling will find it. An error would lose a new token's secret.
             log_failure("A change is stored, but is not served yet.", self, error)
 
+    def decode_params(self, kind: type[S]) -> S:
+        return decode_query(list(self.query_params.multi_items()), kind)
+
     async def json(self) -> Any:
         """Litestar's own decoding would take "5" for 5, and quote values in its errors."""
         handler = self.route_handler
@@ -99,7 +104,7 @@ class Call(Request[Actor, None, State]):
         """The body, for work that is done in threads. A large one waits its turn."""
         body = await self.body()
         is_large = len(body) > MAX_BODY_BYTES
-        async with self.installation.intakes.take() if is_large else contextlib.nullcontext():
+        async with self.installation.intakes if is_large else contextlib.nullcontext():
             yield body
 
     async def stream(self) -> AsyncGenerator[bytes, None]:
@@ -128,11 +133,6 @@ def declared_type(handler: BaseRouteHandler, parameter: str) -> Any:
     """The type of one of a handler's parameters, or None if it has no such parameter."""
     field = handler.parsed_fn_signature.parameters.get(parameter)
     return field and field.annotation
-
-
-def provide_params(request: Call) -> Any:
-    pairs = list(request.query_params.multi_items())
-    return decode_query(pairs, declared_type(request.route_handler, "params"))
 
 
 async def admit(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:

@@ -3,11 +3,8 @@
 from collections.abc import Awaitable, Callable
 
 from litestar import Litestar
-from litestar.datastructures import MutableScopeHeaders, State
-from litestar.di import Provide
-from litestar.types import Message, Scope
 
-from gateway.api.call import MAX_BODY_BYTES
+from gateway.api.admin_app import AdminApp
 from gateway.console.assets import load_assets, serve_asset
 from gateway.console.failures import show_failure
 from gateway.console.guard import admit
@@ -27,7 +24,7 @@ from gateway.console.pages.sign_in import SignIn
 from gateway.console.pages.start import Start
 from gateway.console.pages.tenants import Tenants
 from gateway.console.templating import create_templates
-from gateway.console.visit import Visit, provide_params
+from gateway.console.visit import Visit
 from gateway.installation import Installation
 
 PAGES = (
@@ -58,7 +55,6 @@ _HEADERS = {
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
-    "X-Content-Type-Options": "nosniff",
 }
 
 
@@ -67,31 +63,11 @@ def create_console(
 ) -> Litestar:
     """`serving_port` is where model calls go, if the console has a port of its own."""
     assets = load_assets()
-    return Litestar(
-        [*PAGES, serve_asset],
-        state=State(
-            {
-                "installation": installation,
-                "on_change": on_change,
-                "serving_port": serving_port,
-                "assets": assets,
-                "templates": create_templates(assets),
-            }
-        ),
-        request_class=Visit,
-        request_max_body_size=MAX_BODY_BYTES,
-        guards=[admit],
-        dependencies={"params": Provide(provide_params, sync_to_thread=False)},
-        exception_handlers={Exception: show_failure},
-        before_send=[_protect],
-        debug=False,
-        logging_config=None,
-        openapi_config=None,
-    )
-
-
-async def _protect(message: Message, _scope: Scope) -> None:
-    if message["type"] == "http.response.start":
-        headers = MutableScopeHeaders.from_message(message)
-        headers.update(_HEADERS)
-        headers.setdefault("Cache-Control", "no-store")
+    state = {
+        "installation": installation,
+        "on_change": on_change,
+        "serving_port": serving_port,
+        "assets": assets,
+        "templates": create_templates(assets),
+    }
+    return AdminApp([*PAGES, serve_asset], Visit, admit, show_failure, state, _HEADERS)

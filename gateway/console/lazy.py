@@ -1,11 +1,11 @@
 """The console, built at its first visit: most serving processes never get one."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from litestar import Litestar
 
+from gateway.api.lazy import Lazy
 from gateway.installation import Installation
 
 
@@ -16,17 +16,15 @@ class LazyConsole:
         on_change: Callable[[], Awaitable[None]],
         serving_port: int | None,
     ) -> None:
-        self._arguments = installation, on_change, serving_port
-        self._app: Litestar | None = None
-        self._building = asyncio.Lock()
+        def build() -> Litestar:
+            from gateway.console.app import create_console
+
+            return create_console(installation, on_change, serving_port)
+
+        self._app = Lazy(build)
+        self._switching = installation.switching
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        async with self._building:
-            if self._app is None:
-                self._app = await asyncio.to_thread(self._build)
-        await self._app(scope, receive, send)
-
-    def _build(self) -> Litestar:
-        from gateway.console.app import create_console
-
-        return create_console(*self._arguments)
+        with self._switching.in_short_turns():
+            app = await self._app.get()
+        await app(scope, receive, send)

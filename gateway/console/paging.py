@@ -7,6 +7,8 @@ from msgspec import Meta
 from gateway.api.shapes import Input
 
 PAGE_SIZE = 50
+# For the lists of learning and campaigns, whose rows cost more to read.
+SHORT_PAGE_SIZE = 25
 
 
 class Paging(Input, frozen=True):

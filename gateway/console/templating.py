@@ -12,6 +12,16 @@ from gateway.console.assets import Asset
 from gateway.console.diffs import diff_lines
 from gateway.console.sections import OPERATOR_SECTIONS, ORGANIZATION_SECTIONS
 
+# Litestar answers a failure on the event loop, which must not be where these are compiled.
+_FAILURE_PAGE = (
+    "failure.html",
+    "layout.html",
+    "document.html",
+    "ui.html",
+    "forms.html",
+    "chart.html",
+)
+
 
 def create_templates(assets: Mapping[str, Asset]) -> Environment:
     templates = Environment(
@@ -43,4 +53,6 @@ def create_templates(assets: Mapping[str, Asset]) -> Environment:
         diff_lines=diff_lines,
         gateway_version=__version__,
     )
+    for name in _FAILURE_PAGE:
+        templates.get_template(name)
     return templates

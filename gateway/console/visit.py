@@ -4,16 +4,17 @@ import asyncio
 import functools
 import hmac
 from collections.abc import Iterable
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 import msgspec
 from litestar import Response
 from litestar.datastructures import FormMultiDict
 
-from gateway.api.call import Call, declared_type
+from gateway.api.call import Call
 from gateway.api.decoding import decode_query
 from gateway.console.sections import ROOT, holds
+from ledger.accounts.endpoints import list_endpoints
 from ledger.accounts.organizations import Organization
 from ledger.errors import InvalidError
 
@@ -74,6 +75,13 @@ class Visit(Call):
         texts = ((name, value) for name, value in pairs if isinstance(value, str))
         return _decode(((name, value) for name, value in texts if name != CSRF_FIELD), kind, "form")
 
+    def decode_params(self, kind: type[T]) -> T:
+        return _decode(self.query_params.multi_items(), kind, "address")
+
+    async def endpoint_names(self) -> dict[str, str]:
+        endpoints = await self.read(list_endpoints, self.organization.id)
+        return {endpoint.id: endpoint.name for endpoint in endpoints}
+
     async def page(self, template: str, /, **values: object) -> Page:
         """Rendered in a thread, since this loop also serves model calls."""
         # A poll that overtook the redirect would otherwise use the notice up unseen.
@@ -118,11 +126,6 @@ class Visit(Call):
         query = {**dict(self.query_params.multi_items()), **changes}
         given = {name: value for name, value in query.items() if value not in (None, "")}
         return quote(self.scope["path"]) + (f"?{urlencode(given)}" if given else "")
-
-
-def provide_params(request: Visit) -> Any:
-    kind = declared_type(request.route_handler, "params")
-    return _decode(request.query_params.multi_items(), kind, "address")
 
 
 def _decode(pairs: Iterable[tuple[str, str]], kind: type[T], source: str) -> T:

@@ -59,5 +59,5 @@ async def take_packet(
     if isinstance(packet, ChunkPacket):
         return await database.write(take_chunk, envelope, keys, packet)
     trusted = request.keyring.trusted_keys()
-    async with request.installation.intakes.take():
+    async with request.installation.intakes:
         return await seal_capture(database, envelope, keys, trusted, packet)

@@ -10,8 +10,8 @@ from gateway.api.shapes import Id, Input, Query
 from gateway.console import formats
 from gateway.console.charts import Chart, Series, Tone
 from gateway.console.conversation import read_conversation
-from gateway.console.pages.learning import PAGE_SIZE, POLICY, policy_of
-from gateway.console.paging import Paging
+from gateway.console.pages.learning import POLICY, policy_of
+from gateway.console.paging import SHORT_PAGE_SIZE, Paging
 from gateway.console.visit import Page, Visit
 from learning.evidence.windows import WINDOW_SIZE, list_windows
 from learning.review.atlas import list_checkpoints, list_findings, read_atlas
@@ -44,7 +44,9 @@ class Atlas(Controller):
         policy, keys = await policy_of(request, policy_id), request.keyring.master_keys()
         atlas = await request.read(read_atlas, keys, org_id, policy_id, params.version)
         up_to = str(atlas.version + 1)
-        checkpoints = await request.read(list_checkpoints, org_id, policy_id, PAGE_SIZE, up_to)
+        checkpoints = await request.read(
+            list_checkpoints, org_id, policy_id, SHORT_PAGE_SIZE, up_to
+        )
         return await request.page(
             "learning/atlas.html",
             policy=policy,
@@ -66,7 +68,9 @@ class Atlas(Controller):
             policy=policy,
             # A family leaves the Atlas when it is closed, and its findings stay.
             family=next((each for each in atlas.families if each.id == family_id), None),
-            findings=await request.read(list_findings, *place, family_id, PAGE_SIZE, params.cursor),
+            findings=await request.read(
+                list_findings, *place, family_id, SHORT_PAGE_SIZE, params.cursor
+            ),
             cursor=params.cursor,
         )
 
@@ -85,7 +89,9 @@ class Atlas(Controller):
         return await request.page(
             "learning/windows.html",
             policy=await policy_of(request, policy_id),
-            windows=await request.read(list_windows, org_id, policy_id, PAGE_SIZE, params.cursor),
+            windows=await request.read(
+                list_windows, org_id, policy_id, SHORT_PAGE_SIZE, params.cursor
+            ),
             cursor=params.cursor,
         )
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from litestar import Controller, get, post
 
 from gateway.api.shapes import Id, Input, Query
-from gateway.console.pages.runs import endpoint_names
 from gateway.console.paging import PAGE_SIZE, Numbered
 from gateway.console.sections import ORG, holds
 from gateway.console.visit import Page, Visit
@@ -73,7 +72,7 @@ async def _scopes(request: Visit) -> dict[str, tuple[CapScope, str]]:
     """All that can have a cap, with its name, widest first. Only an admin may list keys."""
     owner = request.organization
     scopes: dict[str, tuple[CapScope, str]] = {owner.id: ("organization", owner.name)}
-    for endpoint_id, name in (await endpoint_names(request)).items():
+    for endpoint_id, name in (await request.endpoint_names()).items():
         scopes[endpoint_id] = "endpoint", name
     if holds(request.user, "admin"):
         for token in await request.read(list_tokens, owner.id):

@@ -5,8 +5,7 @@ from collections import Counter
 from litestar import Controller, get, post
 
 from gateway.api.shapes import Id, Input, Query
-from gateway.console.pages.learning import PAGE_SIZE
-from gateway.console.paging import Paging
+from gateway.console.paging import PAGE_SIZE, SHORT_PAGE_SIZE, Paging
 from gateway.console.sections import ORG, holds
 from gateway.console.visit import Page, Visit
 from learning.evaluations.campaigns import catalog, lifecycle, results
@@ -19,7 +18,6 @@ from ledger.paging import MAX_PAGE_SIZE
 CAMPAIGNS = ORG + "/campaigns"
 
 _CAMPAIGN = "/{campaign_id:str}"
-_TASKS_PER_PAGE = 50
 
 
 class HandOffForm(Input, frozen=True):
@@ -32,7 +30,7 @@ class Campaigns(Controller):
 
     @get()
     async def show_all(self, request: Visit, org_id: Id, params: Query[Paging]) -> Page:
-        found = await request.read(catalog.list_campaigns, org_id, PAGE_SIZE, params.cursor)
+        found = await request.read(catalog.list_campaigns, org_id, SHORT_PAGE_SIZE, params.cursor)
         return await request.page("campaigns/list.html", campaigns=found, cursor=params.cursor)
 
     @get(_CAMPAIGN)
@@ -41,7 +39,7 @@ class Campaigns(Controller):
     ) -> Page:
         campaign = await request.read(catalog.read_campaign, org_id, campaign_id)
         policies = await request.read(list_policies, org_id, MAX_PAGE_SIZE)
-        paging = _TASKS_PER_PAGE, params.cursor
+        paging = PAGE_SIZE, params.cursor
         return await request.page(
             "campaigns/results.html",
             campaign=campaign,

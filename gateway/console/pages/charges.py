@@ -6,7 +6,6 @@ from litestar import Controller, get, post
 
 from gateway.api.shapes import Id, Input, Query
 from gateway.console.formats import exact_usd, number
-from gateway.console.pages.runs import endpoint_names
 from gateway.console.paging import PAGE_SIZE, Paging
 from gateway.console.sections import ORG, ROOT
 from gateway.console.visit import Page, Visit
@@ -36,7 +35,7 @@ class Charges(Controller):
 
     @get()
     async def show(self, request: Visit, org_id: Id, params: Query[Paging]) -> Page:
-        found, names = await _list(request, org_id, params), await endpoint_names(request)
+        found, names = await _list(request, org_id, params), await request.endpoint_names()
         return await request.page("charges.html", found=found, paging=params, names=names)
 
     @post()

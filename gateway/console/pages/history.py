@@ -16,7 +16,6 @@ from gateway.console.visit import Page, Visit
 from learning.history import reading
 from learning.history.selections import EVIDENCE_KINDS, MAX_TEXT_BYTES, UNSCOPED_KINDS, ResourceKind
 from learning.policies.agents import list_agents
-from ledger.accounts.endpoints import list_endpoints
 from ledger.clock import now_ms
 
 AREAS: dict[str, tuple[ResourceKind, ...]] = {
@@ -36,10 +35,8 @@ class History(Controller):
     guards = (require_admin,)
 
     @get()
-    async def show(self, request: Visit, org_id: Id, params: Query[Choice]) -> Page:
-        endpoints = (
-            [] if params.kind in UNSCOPED_KINDS else await request.read(list_endpoints, org_id)
-        )
+    async def show(self, request: Visit, params: Query[Choice]) -> Page:
+        projects = {} if params.kind in UNSCOPED_KINDS else await request.endpoint_names()
         return await request.page(
             "history/page.html",
             areas=AREAS,
@@ -47,7 +44,7 @@ class History(Controller):
             text=params.text,
             most_text=MAX_TEXT_BYTES,
             evidence_kinds=EVIDENCE_KINDS.get(params.kind, ()),
-            projects=[(each.id, each.name) for each in endpoints],
+            projects=projects.items(),
         )
 
     @post("/query")
@@ -58,7 +55,7 @@ class History(Controller):
     @post("/read")
     async def read_resource(self, request: Visit, org_id: Id, data: Body[ResourceRequest]) -> Page:
         reply = await retrieve(request, org_id, data, reading.read_resource, data.resource)
-        names = {each.id: each.name for each in await request.read(list_endpoints, org_id)}
+        names = await request.endpoint_names()
         names |= {each.id: each.name for each in await request.read(list_agents, org_id)}
         return await request.page(
             "history/resource.html",

@@ -7,7 +7,6 @@ from litestar import Controller, get, post
 
 from gateway.api.decoding import convert
 from gateway.api.shapes import Id, Input, Query
-from gateway.console.pages.runs import endpoint_names
 from gateway.console.paging import PAGE_SIZE, Numbered
 from gateway.console.sections import ORG
 from gateway.console.visit import Page, Visit
@@ -54,7 +53,7 @@ class Keys(Controller):
             tokens=listed[:PAGE_SIZE],
             paging=params,
             has_more=len(listed) > PAGE_SIZE,
-            endpoints=await endpoint_names(request),
+            endpoints=await request.endpoint_names(),
             scopes=get_args(Scope),
         )
 

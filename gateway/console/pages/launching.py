@@ -16,11 +16,12 @@ from gateway.api.shapes import Id, Input, Query
 from gateway.console.pages.campaigns import CAMPAIGNS
 from gateway.console.sections import holds
 from gateway.console.visit import Page, Visit
+from learning.evaluations.campaigns.agents import set_up_agent
+from learning.evaluations.campaigns.drafts import Draft, check_package, draft_package
 from learning.evaluations.campaigns.faults import MAX_FAULTS_SHOWN, Fault, FaultsError
-from learning.evaluations.campaigns.lifecycle import launch_campaign
+from learning.evaluations.campaigns.launching import launch_campaign
 from learning.evaluations.campaigns.package import MAX_PACKAGE_BYTES, PackageFile, package_template
-from learning.evaluations.campaigns.preflight import Draft, preflight_campaign
-from learning.evaluations.campaigns.starting import check_package, draft_package, set_up_agent
+from learning.evaluations.campaigns.preflight import preflight_campaign
 from learning.policies.agents import Behaviour, list_agents
 from learning.policies.config import DEFAULT_GRADER_MODEL
 from learning.policies.mutations import mutation_of
@@ -104,7 +105,9 @@ class Launching(Controller):
         form, keys = await request.fields(PackageForm), request.keyring.master_keys()
         try:
             draft = await _read_draft(request, form, None)
-            plan = await request.read(preflight_campaign, org_id, keys, draft, now_ms())
+            plan = await preflight_campaign(
+                request.installation.database, request.user, org_id, keys, draft, now_ms()
+            )
         except FaultsError as error:
             shown, count = error.faults[:MAX_FAULTS_SHOWN], len(error.faults)
             return await request.page("campaigns/faults.html", faults=shown, count=count)
@@ -115,7 +118,9 @@ class Launching(Controller):
         form, keys = await request.fields(LaunchForm), request.keyring.master_keys()
         draft = await _read_draft(request, form, form.maximum_credits)
         mutation = mutation_of(form.launch_key, "launch", draft.request)
-        campaign = await request.write(launch_campaign, org_id, keys, draft, mutation, now_ms())
+        campaign = await launch_campaign(
+            request.installation.database, request.user, org_id, keys, draft, mutation, now_ms()
+        )
         return request.redirect(f"{request.base}/campaigns/{campaign.id}")
 
 
@@ -129,7 +134,7 @@ async def _read_draft(request: Visit, form: PackageForm, maximum_credits: int | 
         choices = form.agent_id, form.candidate_id, maximum_credits
         return draft_package(package, check_package(package), *choices)
 
-    async with request.installation.intakes.take():
+    async with request.installation.intakes:
         return await asyncio.to_thread(read)
 
 

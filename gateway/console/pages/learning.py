@@ -21,7 +21,6 @@ from ledger.money import parse_usd
 
 LEARNING = ORG + "/learning"
 POLICY = LEARNING + "/{policy_id:str}"
-PAGE_SIZE = 25
 
 _POLICIES_PER_PAGE = 10
 _RECENT_RELEASES = 3

@@ -8,13 +8,12 @@ from msgspec import Meta
 from gateway.api.shapes import Id, Input, Query
 from gateway.console.pages.learning import (
     LEARNING,
-    PAGE_SIZE,
     POLICY,
     policy_of,
     skills_if_permitted,
     skills_of,
 )
-from gateway.console.paging import Paging
+from gateway.console.paging import SHORT_PAGE_SIZE, Paging
 from gateway.console.visit import Page, Visit
 from learning.policies.policy import Policy
 from learning.release import reading
@@ -47,7 +46,7 @@ class Releases(Controller):
     async def show_all(
         self, request: Visit, org_id: Id, policy_id: Id, params: Query[Paging]
     ) -> Page:
-        paging = PAGE_SIZE, params.cursor
+        paging = SHORT_PAGE_SIZE, params.cursor
         return await request.page(
             "learning/releases.html",
             policy=await policy_of(request, policy_id),

@@ -12,7 +12,6 @@ from gateway.console.paging import PAGE_SIZE
 from gateway.console.sections import ORG
 from gateway.console.visit import Page, Visit
 from learning.evidence.withdrawals import Target, withdraw
-from ledger.accounts.endpoints import list_endpoints
 from ledger.clock import date_of, day_of, now_ms
 from ledger.errors import NotFoundError
 from ledger.runs.ids import is_run_id, time_of
@@ -51,7 +50,7 @@ class Runs(Controller):
             is_filtered=wanted != RunFilter(),
             found=found,
             searched_to_ms=ended_early and time_of(ended_early),
-            endpoints=await endpoint_names(request),
+            endpoints=await request.endpoint_names(),
             keys={row.key_id: row.key_name for row in used.rows if row.key_name},
             models={
                 model: model for model in sorted(row.model or "" for row in used.rows) if model
@@ -73,7 +72,7 @@ class Runs(Controller):
         return await request.page(
             "run.html",
             run=run,
-            endpoint=(await endpoint_names(request)).get(run.endpoint_id, run.endpoint_id),
+            endpoint=(await request.endpoint_names()).get(run.endpoint_id, run.endpoint_id),
             key=next((row.key_name for row in used.rows if row.key_id == run.key_id), None),
             content=content,
         )
@@ -86,8 +85,3 @@ class Runs(Controller):
         keys = request.keyring.master_keys()
         await request.write(withdraw, keys, org_id, run.endpoint_id, Target(run_id=run_id))
         return request.redirect(f"{request.base}/runs/{run_id}", "The content is withdrawn.")
-
-
-async def endpoint_names(request: Visit) -> dict[str, str]:
-    endpoints = await request.read(list_endpoints, request.organization.id)
-    return {endpoint.id: endpoint.name for endpoint in endpoints}

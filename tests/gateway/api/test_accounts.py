@@ -1,23 +1,8 @@
 import json
 
-import pytest
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
+from tests.gateway.harness import service_account
 
 GOOGLE_KEY = "AIza-test-0123456789-abcdefghijklmnop"
-
-
-@pytest.fixture(scope="module")
-def service_account():
-    pem = rsa.generate_private_key(65537, 2048).private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-    return {
-        "type": "service_account",
-        "project_id": "acme",
-        "client_email": "app@acme.iam.gserviceaccount.com",
-        "private_key": pem.decode(),
-    }
 
 
 async def test_a_new_organization_works_until_it_is_suspended(api, root):
@@ -93,17 +78,18 @@ async def test_an_endpoint_moves_between_bindings(admin):
     assert await admin.ok("GET", path) == endpoint | {"bindingId": managed["id"]}
 
 
-async def test_a_service_account_is_the_same_as_an_object_or_as_saved_text(admin, service_account):
+async def test_a_service_account_is_the_same_as_an_object_or_as_saved_text(admin):
+    account = service_account("acme")
     binding = await admin.ok("POST", "/bindings", {"name": "vertex"})
     path = f"/bindings/{binding['id']}/credentials"
-    saved = "\ufeff" + json.dumps(service_account, indent=2).replace("\n", "\r\n")
-    stored = await admin.ok("POST", path, {"secret": service_account, "location": "us-east1"})
+    saved = "\ufeff" + json.dumps(account, indent=2).replace("\n", "\r\n")
+    stored = await admin.ok("POST", path, {"secret": account, "location": "us-east1"})
     assert await admin.ok("POST", path, {"secret": saved, "location": "us-east1"}) == stored
     assert (stored["kind"], stored["project"]) == ("vertex_service_account", "acme")
     assert await admin.items(path) == [stored]
     assert "PRIVATE" not in json.dumps(stored)
 
-    foreign = service_account | {"token_uri": "http://127.0.0.1:1/token"}
+    foreign = account | {"token_uri": "http://127.0.0.1:1/token"}
     assert "token_uri" in (await admin.refused(400, "POST", path, {"secret": foreign}))["message"]
     await admin.ok("DELETE", f"{path}/{stored['id']}")
     assert await admin.items(path) == []

@@ -1,16 +1,14 @@
 import asyncio
 import json
 import logging
-import subprocess
-import sys
 
 import msgspec
 import pytest
 
 from gateway.api.call import MAX_BODY_BYTES
-from gateway.api.decoding import MAX_DEPTH
+from gateway.api.decoding import MAX_DEPTH, MAX_VALUES, decode_body
 from ledger.accounts import endpoints
-from ledger.errors import UnavailableError
+from ledger.errors import TooLargeError, UnavailableError
 
 SECRET = "AIzaSyTest0123456789abcdefghijklmnopqrs"
 
@@ -202,12 +200,8 @@ async def test_a_database_outage_says_when_to_retry_and_then_passes(api, root, p
     assert len(await root.items("/orgs")) == 1
 
 
-def test_building_the_app_leaves_logging_alone_and_the_document_unbuilt():
-    check = """
-import logging
-from gateway.api.app import create_api
-app = create_api(None, None)
-assert not logging.root.handlers and not logging.getLogger("litestar").handlers
-assert "openapi" not in app.state
-"""
-    assert subprocess.run([sys.executable, "-W", "error", "-c", check], check=False).returncode == 0
+def test_a_body_with_too_many_values_is_refused_but_commas_in_its_text_do_not_count():
+    values = b"0," * MAX_VALUES + b"0"
+    assert decode_body(b'["%b"]' % values, list) == [values.decode()]
+    with pytest.raises(TooLargeError, match="JSON values"):
+        decode_body(b"[%b]" % values, list)
