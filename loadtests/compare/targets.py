@@ -5,12 +5,12 @@ import secrets
 import subprocess
 from collections.abc import Callable
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 from string import Template
 
 import msgspec
 
+from gateway import __version__
 from loadtests import tools
 from loadtests.bodies import GENERATE_PATH, MODEL, STREAM_PATH, Chat, gemini_body, openai_body
 from loadtests.compare.cached_setup import fill_or_copy
@@ -106,8 +106,8 @@ def _started(gateway, key, **more):
         return msgspec.convert(gateway.wait_until_drained(), Stored)
 
     gateway.start()
-    release, headers = version("dharma-gateway"), {"x-goog-api-key": key}
-    return Target(gateway.server, release, gateway.url, headers, settle=settle, **more)
+    headers = {"x-goog-api-key": key}
+    return Target(gateway.server, __version__, gateway.url, headers, settle=settle, **more)
 
 
 @contextmanager

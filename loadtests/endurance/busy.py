@@ -50,8 +50,8 @@ def busy(deployment, findings, *, rate, seconds):
     added_ms = beside.wait_ms("answered", 0.99) - direct.wait_ms("answered", 0.99)
     findings.note(f"added at p99 while busy: {added_ms:.1f} ms")
     findings.goals[f"under {GOAL_ADDED_MS} ms added at p99"] = added_ms < GOAL_ADDED_MS
-    for seen in (alone, beside):
-        check_answers(seen, findings)
+    check_answers(alone, findings, "alone, every call")
+    check_answers(beside, findings, "while busy, every call")
 
     deployment.wait_until_drained()
     times_ms, served = {"review": [], "campaign": [], "console": operator.pages_at_ms}, 0

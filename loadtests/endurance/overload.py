@@ -48,12 +48,14 @@ def overload(deployment, findings, *, factor, seconds):
     findings.goals |= {
         f"{factor:g} times the load was offered": offered > 0.9 * factor * sustainable,
         "at least half of the sustainable load is answered": goodput >= sustainable / 2,
-        f"a 503 within {GOAL_SHED_MS} ms at p90": seen.wait_ms("shed", 0.9) < GOAL_SHED_MS,
         f"an answer within {GOAL_ANSWER_MS} ms at p90": (
             seen.wait_ms("answered", 0.9) < GOAL_ANSWER_MS
         ),
         f"the journal stays under {GOAL_JOURNAL_MB} MB": max(journal_mb) < GOAL_JOURNAL_MB,
     }
+    if seen.count("shed"):
+        is_quick = seen.wait_ms("shed", 0.9) < GOAL_SHED_MS
+        findings.goals[f"a 503 within {GOAL_SHED_MS} ms at p90"] = is_quick
 
 
 def _measure_sustainable(deployment, tenant):

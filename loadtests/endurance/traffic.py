@@ -78,6 +78,8 @@ class Seen(msgspec.Struct):
         return waits[int(share * (len(waits) - 1))] * 1000
 
     def percentiles(self, outcome):
+        if not self.count(outcome):
+            return "none"
         return ", ".join(f"p{n} {self.wait_ms(outcome, n / 100):.1f} ms" for n in (50, 90, 99))
 
     def outcomes(self):
