@@ -1,10 +1,13 @@
 """What paged lists share: the limits on a page's size, and the reading of cursors."""
 
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 from sqlalchemy import ColumnElement, Connection, Select, tuple_
 
 from ledger.errors import InvalidError
+
+T = TypeVar("T")
 
 MAX_PAGE_SIZE = 500
 # For lists whose rows are large, or must each be decrypted.
@@ -32,17 +35,21 @@ def number_in(cursor: str) -> int:
     return int(cursor)
 
 
-def newest_after(
+def newest_page(
     tx: Connection,
     query: Select[*tuple[Any, ...]],
     time: ColumnElement[int],
-    row_id: ColumnElement[str],
+    kind: type[T],
+    limit: int,
     cursor: str | None,
-) -> Select[*tuple[Any, ...]]:
-    """The query's rows, newest first, that come after the one whose id is `cursor`."""
+) -> tuple[list[T], str | None]:
+    """A page of the query's rows, newest first, and the next page's cursor: its last row's `id`."""
+    row_id = query.selected_columns.id
     if cursor is not None:
         at_ms = tx.scalar(query.with_only_columns(time).where(row_id == cursor))
         if at_ms is None:
             raise ForeignCursorError
         query = query.where(tuple_(time, row_id) < (at_ms, cursor))
-    return query.order_by(time.desc(), row_id.desc())
+    rows = tx.execute(query.order_by(time.desc(), row_id.desc()).limit(limit + 1)).all()
+    page = [msgspec.convert(row, kind, from_attributes=True) for row in rows[:limit]]
+    return page, rows[limit - 1].id if rows[limit:] else None

@@ -8,8 +8,7 @@ from gateway.cli.files import read_text
 from gateway.cli.options import endpoint_option, org_option
 from gateway.cli.session import Report, Session, with_session
 from gateway.cli.text import table
-from learning.evaluations.campaigns import tools
-from learning.policies import agents
+from learning.policies import agents, tool_adapters
 from learning.policies.agents import Behaviour, Tool
 
 
@@ -83,7 +82,7 @@ async def register(session: Session, file: str, org: str | None) -> Report:
     """Register the function declaration in FILE, in place of any of its name."""
     owner = await session.read(choose_organization, org)
     declared = decode_body(read_text(file).encode(), Tool)
-    made = await session.write(tools.register_tool, owner.id, declared)
+    made = await session.write(tool_adapters.register_tool, owner.id, declared)
     return Report(made, f"Tool {made.name} is registered. `agent revise` gives it to an agent.")
 
 
@@ -93,6 +92,6 @@ async def register(session: Session, file: str, org: str | None) -> Report:
 async def list_tools(session: Session, org: str | None) -> Report:
     """List an organization's tool adapters."""
     owner = await session.read(choose_organization, org)
-    found = await session.read(tools.list_tools, owner.id)
+    found = await session.read(tool_adapters.list_tools, owner.id)
     rows = ((each.name, each.description) for each in found)
     return Report(found, table(("name", "description"), rows, empty="There are no tools."))

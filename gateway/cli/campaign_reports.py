@@ -38,7 +38,7 @@ def _markdown_lines(report: CampaignReport) -> Iterator[str]:
         ("Campaign", f"{campaign.id}, {campaign.status}"),
         ("Agent", f"{campaign.agent_id}, revision {campaign.agent_revision}"),
         ("Model", _code(campaign.model)),
-        ("Primary arm", campaign.evaluation_contract.comparison.primary_arm),
+        ("Primary arm", campaign.primary_arm),
         ("Test revision", campaign.test_revision),
         ("Cost", _cost(campaign)),
         ("Evidence", "Evaluation evidence, not production telemetry"),

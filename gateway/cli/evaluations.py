@@ -2,10 +2,10 @@
 
 import click
 
-from gateway.cli.choices import choose, choose_organization
-from gateway.cli.options import org_option
-from gateway.cli.session import Report, Session, with_session
-from gateway.cli.text import aligned, moment, table
+from gateway.cli.choices import choose
+from gateway.cli.options import page_options
+from gateway.cli.session import Report, Session, with_organization
+from gateway.cli.text import aligned, moment, more, table
 from learning.evaluations.analysis import catalog, failures, opening
 from learning.evaluations.analysis import window as windows
 from learning.evaluations.analysis.catalog import AnalysisWindow
@@ -13,10 +13,10 @@ from learning.evaluations.analysis.window import AnalysisRequest, AnalysisScope
 from learning.evaluations.sidecar import receipts
 from learning.policies.agents import list_agents
 from ledger.accounts.endpoints import list_endpoints
+from ledger.accounts.organizations import Organization
 from ledger.clock import now_ms
 from ledger.money import format_usd
-
-_limit_option = click.option("--limit", type=click.IntRange(1, 100), default=20, show_default=True)
+from ledger.paging import MAX_SHORT_PAGE_SIZE
 
 
 @click.group()
@@ -25,13 +25,14 @@ def sidecar() -> None:
 
 
 @sidecar.command("list")
-@_limit_option
-@org_option
-@with_session
-async def list_events(session: Session, limit: int, org: str | None) -> Report:
+@page_options(20, MAX_SHORT_PAGE_SIZE)
+@with_organization
+async def list_events(
+    session: Session, owner: Organization, limit: int, cursor: str | None
+) -> Report:
     """List the newest events."""
-    owner, keys = await session.read(choose_organization, org), session.keyring.master_keys()
-    page = await session.read(receipts.list_events, keys, owner.id, limit, None, now_ms())
+    keys = session.keyring.master_keys()
+    page = await session.read(receipts.list_events, keys, owner.id, limit, cursor, now_ms())
     rows = (
         (
             each.event_id,
@@ -44,7 +45,8 @@ async def list_events(session: Session, limit: int, org: str | None) -> Report:
         for each in page.items
     )
     header = ("id", "received", "status", "failed checks", "verdict", "credits")
-    return Report(page, table(header, rows, empty="There are no events."))
+    lines = table(header, rows, empty="There are no events.")
+    return Report(page, [*lines, *more(page.next_cursor)])
 
 
 @click.group()
@@ -59,7 +61,9 @@ def analysis() -> None:
     help=f"The window's exact size. The default is {windows.DEFAULT_TARGET}.",
 )
 @click.option("--agent", "agents", multiple=True, help="An agent's id or name. Repeatable.")
-@click.option("--endpoint", "endpoints", multiple=True, help="An endpoint's. Repeatable.")
+@click.option(
+    "--endpoint", "endpoints", multiple=True, help="An endpoint's id or name. Repeatable."
+)
 @click.option("--retry", metavar="WINDOW", help="Go on with a window that has stopped.")
 @click.option("--reprocess", metavar="WINDOW", help="Judge a window's trajectories afresh.")
 @click.option(
@@ -67,22 +71,21 @@ def analysis() -> None:
     type=click.IntRange(1, windows.MAX_CREDITS),
     help=f"The most that it may cost. The default is {windows.DEFAULT_CREDITS}, or one dollar.",
 )
-@org_option
-@with_session
+@with_organization
 async def start(
     session: Session,
+    owner: Organization,
     trajectories: int | None,
     agents: tuple[str, ...],
     endpoints: tuple[str, ...],
     retry: str | None,
     reprocess: str | None,
     max_credits: int | None,
-    org: str | None,
 ) -> Report:
     """Close a window of the newest trajectories. A running gateway analyses it."""
     if agents and endpoints:
         raise click.UsageError("Give --agent or --endpoint, not both.")
-    owner, scope = await session.read(choose_organization, org), None
+    scope = None
     if agents:
         known_agents = await session.read(list_agents, owner.id)
         ids = tuple(choose(known_agents, each, "agent").id for each in agents)
@@ -99,13 +102,13 @@ async def start(
 
 
 @analysis.command("list")
-@_limit_option
-@org_option
-@with_session
-async def list_analyses(session: Session, limit: int, org: str | None) -> Report:
+@page_options(20, catalog.MAX_WINDOWS_PER_PAGE)
+@with_organization
+async def list_analyses(
+    session: Session, owner: Organization, limit: int, cursor: str | None
+) -> Report:
     """List the newest windows."""
-    owner = await session.read(choose_organization, org)
-    page = await session.read(catalog.list_analyses, owner.id, limit)
+    page = await session.read(catalog.list_analyses, owner.id, limit, cursor)
     rows = (
         (
             *(each.window_id, moment(each.requested_at_ms), each.status, each.trajectory_count),
@@ -115,18 +118,17 @@ async def list_analyses(session: Session, limit: int, org: str | None) -> Report
         for each in page.items
     )
     header = ("id", "requested", "status", "trajectories", "failed", "cost")
-    return Report(page, table(header, rows, empty="There are no analysis windows."))
+    lines = table(header, rows, empty="There are no analysis windows.")
+    return Report(page, [*lines, *more(page.next_cursor)])
 
 
 @analysis.command()
 @click.argument("window_id")
-@org_option
-@with_session
-async def show(session: Session, window_id: str, org: str | None) -> Report:
+@with_organization
+async def show(session: Session, owner: Organization, window_id: str) -> Report:
     """Show a window, with its families of failures and the rules that it proposed."""
-    owner = await session.read(choose_organization, org)
     window = await session.read(catalog.read_analysis, owner.id, window_id)
-    chosen = session.keyring.master_keys(), owner.id, failures.WindowChoice(window_id, 1), now_ms()
+    chosen = session.keyring.master_keys(), owner.id, catalog.WindowChoice(window_id, 1), now_ms()
     families = (await session.read(failures.list_failures, *chosen)).items
     rules = (await session.read(failures.list_proposed_rules, *chosen)).items
     rows = ((f.name, f.dimension, f.trajectory_count, f.severe_count) for f in families)
@@ -144,8 +146,8 @@ def _describe(window: AnalysisWindow) -> list[str]:
         ("Trajectories", window.trajectory_count),
         ("Cost", f"{format_usd(window.cost_microusd)}, within {window.maximum_credits} credits"),
     ]
-    if hindrance := window.failure or window.blocker:
-        rows.append(("Why", hindrance.message))
+    if problem := window.failure or window.blocker:
+        rows.append(("Why", problem.message))
     if found := window.summary:
         unjudged = f"{found.insufficient_evidence} with insufficient evidence"
         rows.append(("Verdicts", f"{found.passed} passed, {found.failed} failed, {unjudged}"))

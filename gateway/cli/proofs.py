@@ -1,10 +1,7 @@
 """`proof`: price, run and report on a controlled proof, from a file of cases."""
 
-import asyncio
 import base64
 import functools
-import time
-from collections.abc import Callable
 from typing import get_args
 
 import click
@@ -14,20 +11,13 @@ from rich.console import Console
 from sqlalchemy import Connection
 
 from gateway.cli.authorities import read_private_key
-from gateway.cli.choices import choose, choose_binding, choose_organization
+from gateway.cli.choices import choose, choose_binding
 from gateway.cli.files import read_text
-from gateway.cli.following import (
-    EXIT_FAILED,
-    EXIT_PASSED,
-    EXIT_UNDECIDED,
-    POLL_SECONDS,
-    needs_a_person,
-    readings,
-)
-from gateway.cli.options import USD, org_option
+from gateway.cli.following import EXIT_FAILED, EXIT_PASSED, EXIT_UNDECIDED, needs_a_person, readings
+from gateway.cli.options import USD, together
 from gateway.cli.proof_groups import budget_group
 from gateway.cli.proof_reports import progress_line, summary
-from gateway.cli.session import Report, Session, with_session, with_settings
+from gateway.cli.session import Report, Session, with_organization, with_settings
 from gateway.cli.text import table
 from gateway.settings import Settings
 from learning.calibration.authorities import find_by_key, require_admitted
@@ -38,7 +28,7 @@ from learning.policies.enrolment import amend_policy
 from learning.policies.forecast import about_usd
 from learning.policies.policy import load_policy
 from learning.proofs.casefile import CaseFile, read_case_file
-from learning.proofs.continuation import Continuation, continue_budget, read_snapshot
+from learning.proofs.continuation import pause_for_top_up, top_up
 from learning.proofs.groups import list_groups
 from learning.proofs.launching import Launch, Signatory, check_unspent, launch_proof
 from learning.proofs.lifecycle import cancel_proof
@@ -46,7 +36,7 @@ from learning.proofs.planning import Estimate, ProofPlan, estimate_proof
 from learning.proofs.reading import list_proofs, read_proof
 from learning.proofs.reports import read_report
 from ledger.accounts.actors import Actor
-from ledger.accounts.organizations import OrganizationChange, change_organization
+from ledger.accounts.organizations import Organization, OrganizationChange, change_organization
 from ledger.clock import now_ms
 from ledger.errors import ConflictError, InvalidError
 from ledger.money import format_usd
@@ -54,7 +44,6 @@ from ledger.money import format_usd
 EXIT_CODES = {"passed": EXIT_PASSED, "failed": EXIT_FAILED}
 IDLE_PATIENCE_SECONDS = 120
 
-_Command = Callable[..., None]
 _wait_option = click.option(
     "--wait-seconds",
     type=click.IntRange(min=0),
@@ -62,23 +51,17 @@ _wait_option = click.option(
     show_default=True,
     help="How long to wait for the proof, which goes on afterwards.",
 )
-
-
-def _file_options(command: _Command) -> _Command:
-    for option in (
-        org_option,
-        click.option("--binding", help="The binding that pays, if there are several."),
-        click.option(
-            "--model",
-            default=DEFAULT_GRADER_MODEL,
-            show_default=True,
-            callback=lambda _context, _option, name: name.removeprefix("models/"),
-            help="It answers, reviews and grades. A reply from another fails the proof.",
-        ),
-        click.argument("file"),
-    ):
-        command = option(command)
-    return command
+_file_options = together(
+    click.argument("file"),
+    click.option(
+        "--model",
+        default=DEFAULT_GRADER_MODEL,
+        show_default=True,
+        callback=lambda _context, _option, name: name.removeprefix("models/"),
+        help="It answers, reviews and grades. A reply from another fails the proof.",
+    ),
+    click.option("--binding", help="The binding that pays, if there are several."),
+)
 
 
 @click.group(commands=[budget_group])
@@ -100,12 +83,12 @@ async def sample(_: Settings, seed: int, side_effect: bool) -> Report:
 
 @proof.command()
 @_file_options
-@with_session
+@with_organization
 async def plan(
-    session: Session, file: str, model: str, binding: str | None, org: str | None
+    session: Session, owner: Organization, file: str, model: str, binding: str | None
 ) -> Report:
     """Check the cases in FILE, and estimate what a proof would cost. This is free."""
-    *_, estimate = await _examine(session, read_case_file(read_text(file)), model, binding, org)
+    _, estimate = await _examine(session, owner.id, read_case_file(read_text(file)), model, binding)
     lines = [
         "The file has 20 development cases, 100 references and 100 final cases, all apart.",
         f"About {estimate.calls} calls to {model} should cost {about_usd(estimate.cost_microusd)}.",
@@ -128,13 +111,13 @@ async def plan(
 )
 @click.option("--consent-to-store-content", "consent", is_flag=True, help="Agree to keep them.")
 @_wait_option
-@with_session
+@with_organization
 async def run(
     session: Session,
+    owner: Organization,
     file: str,
     model: str,
     binding: str | None,
-    org: str | None,
     study: str,
     budget_usd: int,
     group: str | None,
@@ -150,27 +133,25 @@ async def run(
             "Add --consent-to-store-content to agree."
         )
     cases, key = read_case_file(read_text(file)), read_private_key(key_file)
-    owner, binding_id, _ = await _examine(session, cases, model, binding, org)
-    authority_id = await session.database.read(_authority_of, owner, key)
-    groups = await session.read(list_groups, owner)
+    binding_id, _ = await _examine(session, owner.id, cases, model, binding)
+    authority_id = await session.database.read(_authority_of, owner.id, key)
+    groups = await session.read(list_groups, owner.id)
     group_id = choose(groups, group, "budget group").id if group else None
-    consent_id = await session.write(_grant, owner)
+    consent_id = await session.write(_grant, owner.id)
     planned = ProofPlan(study, binding_id, consent_id, budget_usd, model)
-    launch = Launch(owner, planned, cases, Signatory(authority_id, key, label_source), group_id)
+    launch = Launch(owner.id, planned, cases, Signatory(authority_id, key, label_source), group_id)
     keys = session.keyring.master_keys()
     proof_id = await launch_proof(session.database, session.actor, keys, launch)
     click.echo(f"Proof {proof_id} is launched. A running gateway works on it.", err=True)
-    return await _result(session, owner, proof_id, wait_seconds)
+    return await _result(session, owner.id, proof_id, wait_seconds)
 
 
 @proof.command()
 @click.argument("proof_id")
 @_wait_option
-@org_option
-@with_session
-async def report(session: Session, proof_id: str, wait_seconds: int, org: str | None) -> Report:
+@with_organization
+async def report(session: Session, owner: Organization, proof_id: str, wait_seconds: int) -> Report:
     """Wait for a proof, and report on it. Exits as `run` does."""
-    owner = await session.read(choose_organization, org)
     return await _result(session, owner.id, proof_id, wait_seconds)
 
 
@@ -178,44 +159,25 @@ async def report(session: Session, proof_id: str, wait_seconds: int, org: str | 
 @click.argument("proof_id")
 @click.option("--add-usd", type=USD, required=True, help="What to add to its budget.")
 @_wait_option
-@org_option
-@with_session
+@with_organization
 async def continue_(
-    session: Session, proof_id: str, add_usd: int, wait_seconds: int, org: str | None
+    session: Session, owner: Organization, proof_id: str, add_usd: int, wait_seconds: int
 ) -> Report:
     """Add to the budget of a proof whose review has not begun, and go on. Exits as `run` does."""
-    owner = (await session.read(choose_organization, org)).id
-    for each in (await session.read(read_snapshot, owner, proof_id)).blockers:
-        if each.code not in ("study_not_paused", "study_not_idle"):
-            raise ConflictError(each.message, code=each.code)
-    earlier_state = await session.write(_set_state, proof_id, "paused")
+    earlier_state = await session.write(pause_for_top_up, owner.id, proof_id)
     try:
-        await _supplement_when_idle(session, owner, proof_id, add_usd)
+        await _top_up_when_idle(session, owner.id, proof_id, add_usd)
     except BaseException:
         await session.write(_set_state, proof_id, earlier_state)
         raise
-    return await _result(session, owner, proof_id, wait_seconds)
-
-
-async def _supplement_when_idle(session: Session, owner: str, proof_id: str, add_usd: int) -> None:
-    """Pausing a proof wakes its job, so only the write itself can tell that the proof is idle."""
-    deadline = time.monotonic() + IDLE_PATIENCE_SECONDS
-    while True:
-        try:
-            await session.write(_supplement, owner, proof_id, add_usd)
-            return
-        except ConflictError as refusal:
-            if refusal.code != "study_not_idle" or time.monotonic() > deadline:
-                raise
-        await asyncio.sleep(POLL_SECONDS)
+    return await _result(session, owner.id, proof_id, wait_seconds)
 
 
 @proof.command("list")
-@org_option
-@with_session
-async def list_(session: Session, org: str | None) -> Report:
+@with_organization
+async def list_(session: Session, owner: Organization) -> Report:
     """List the latest proofs."""
-    found = await session.read(list_proofs, (await session.read(choose_organization, org)).id)
+    found = await session.read(list_proofs, owner.id)
     rows = (
         (p.policy_id, p.study_id, p.study_version, p.state, format_usd(p.exposure.settled_microusd))
         for p in found
@@ -226,24 +188,21 @@ async def list_(session: Session, org: str | None) -> Report:
 
 @proof.command()
 @click.argument("proof_id")
-@org_option
-@with_session
-async def cancel(session: Session, proof_id: str, org: str | None) -> Report:
+@with_organization
+async def cancel(session: Session, owner: Organization, proof_id: str) -> Report:
     """Stop a proof for good. One that has ended keeps its result."""
-    owner = await session.read(choose_organization, org)
     ending = await session.write(cancel_proof, owner.id, proof_id)
     return Report(ending, f"The proof is over. {ending.message}")
 
 
 async def _examine(
-    session: Session, cases: CaseFile, model: str, binding: str | None, org: str | None
-) -> tuple[str, str, Estimate]:
-    """The organization's id, the binding's, and the price."""
-    owner = (await session.read(choose_organization, org)).id
+    session: Session, owner: str, cases: CaseFile, model: str, binding: str | None
+) -> tuple[str, Estimate]:
+    """The id of the binding that pays, and the price."""
     paying = (await session.read(choose_binding, owner, binding)).id
     await session.read(check_unspent, session.keyring.master_keys(), owner, cases)
     estimate = await session.read(estimate_proof, owner, paying, model, cases.size_bytes, now_ms())
-    return owner, paying, estimate
+    return paying, estimate
 
 
 def _authority_of(tx: Connection, owner: str, key: Ed25519PrivateKey) -> str:
@@ -261,26 +220,17 @@ def _grant(tx: Connection, actor: Actor, owner: str) -> str:
     return grant_consent(tx, actor, owner, ConsentTerms()).id
 
 
-def _set_state(tx: Connection, actor: Actor, proof_id: str, state: PolicyState) -> PolicyState:
-    """Gives the state that it was in."""
-    policy = load_policy(tx, proof_id)
-    amend_policy(tx, actor, policy, state=state)
-    return policy.config.state
+async def _top_up_when_idle(session: Session, owner: str, proof_id: str, microusd: int) -> None:
+    """A paused proof's job can still be claimed, so only the write itself can tell it is idle."""
+    attempt = functools.partial(session.write, top_up, owner, proof_id, microusd)
+    async for is_added in readings(attempt, await attempt(), IDLE_PATIENCE_SECONDS):
+        if is_added:
+            return
+    raise ConflictError("Its work is still under way. Try again later.", code="study_not_idle")
 
 
-def _supplement(tx: Connection, actor: Actor, owner: str, proof_id: str, microusd: int) -> None:
-    """And resume. The policy's caps, which began as the budget, rise by as much."""
-    asked = Continuation(read_snapshot(tx, actor, owner, proof_id).snapshot_hash, microusd)
-    continue_budget(tx, actor, owner, proof_id, asked)
-    policy = load_policy(tx, proof_id)
-    amend_policy(
-        tx,
-        actor,
-        policy,
-        state="enabled",
-        daily_cap_microusd=policy.config.daily_cap_microusd + microusd,
-        monthly_cap_microusd=policy.config.monthly_cap_microusd + microusd,
-    )
+def _set_state(tx: Connection, actor: Actor, proof_id: str, state: PolicyState) -> None:
+    amend_policy(tx, actor, load_policy(tx, proof_id), state=state)
 
 
 async def _result(session: Session, owner: str, proof_id: str, wait_seconds: int) -> Report:

@@ -4,22 +4,23 @@ import asyncio
 import time
 
 import msgspec
-from sqlalchemy import Connection
 
 from gateway.demo.local_gateway import LocalGateway
 from gateway.demo.narrator import Say
 from gateway.demo.tour import PATIENCE_SECONDS, PAUSE_SECONDS
 from gateway.installation import local_operator
+from learning.evaluations.campaigns.agents import set_up_agent
 from learning.evaluations.campaigns.catalog import Campaign, read_campaign
-from learning.evaluations.campaigns.lifecycle import launch_campaign
+from learning.evaluations.campaigns.drafts import check_package, draft_package
+from learning.evaluations.campaigns.launching import launch_campaign
 from learning.evaluations.campaigns.package import PackageFile
-from learning.evaluations.campaigns.starting import check_package, draft_package, set_up_agent
 from learning.policies.agents import Behaviour
 from learning.policies.config import DEFAULT_GRADER_MODEL
 from ledger.accounts.endpoints import get_endpoint
 from ledger.accounts.onboarding import NewTenant
 from ledger.accounts.vault import MasterKeys
 from ledger.clock import now_ms
+from ledger.database.engine import Database
 from ledger.errors import UnavailableError
 
 _AGENT = Behaviour(DEFAULT_GRADER_MODEL, "You work a refund desk.")
@@ -27,7 +28,7 @@ _AGENT = Behaviour(DEFAULT_GRADER_MODEL, "You work a refund desk.")
 
 async def run_campaign(gateway: LocalGateway, package: bytes, say: Say) -> Campaign:
     database, keys = gateway.installation.database, gateway.installation.keyring.master_keys()
-    campaign = await database.write(_launch, keys, gateway.first, package)
+    campaign = await _launch(database, keys, gateway.first, package)
     place = local_operator(), campaign.organization_id, campaign.id
     deadline = time.monotonic() + PATIENCE_SECONDS
     while campaign.status == "running":
@@ -41,10 +42,12 @@ async def run_campaign(gateway: LocalGateway, package: bytes, say: Say) -> Campa
     return campaign
 
 
-def _launch(tx: Connection, keys: MasterKeys, tenant: NewTenant, data: bytes) -> Campaign:
+async def _launch(database: Database, keys: MasterKeys, tenant: NewTenant, data: bytes) -> Campaign:
     actor, owner = local_operator(), tenant.organization_id
-    binding_id = get_endpoint(tx, actor, owner, tenant.endpoint_id).binding_id
-    agent = set_up_agent(tx, actor, owner, keys, "refund-desk", binding_id, _AGENT)
+    binding_id = (await database.read(get_endpoint, actor, owner, tenant.endpoint_id)).binding_id
+    agent = await database.write(
+        set_up_agent, actor, owner, keys, "refund-desk", binding_id, _AGENT
+    )
     package = msgspec.json.decode(data, type=PackageFile)
     draft = draft_package(package, check_package(package), agent.id)
-    return launch_campaign(tx, actor, owner, keys, draft, None, now_ms())
+    return await launch_campaign(database, actor, owner, keys, draft, None, now_ms())

@@ -8,7 +8,7 @@ from gateway.installation import Installation
 from gateway.process.child import limit_winding_down, relax_collector
 from gateway.process.chores import Chore, doing
 from gateway.process.models import open_models
-from learning.calls.leases import wake_reconciled
+from learning.calls.blockers import wake_reconciled
 from learning.calls.paid import PaidCalls
 from learning.calls.steps import expire_steps
 from learning.calls.work import Workshop
@@ -16,7 +16,8 @@ from learning.calls.worker import Job, Worker
 from learning.evaluations.analysis.driver import advance_analysis
 from learning.evaluations.analysis.window import ANALYSIS_JOB
 from learning.evaluations.campaigns.campaign import CAMPAIGN_JOB
-from learning.evaluations.campaigns.driver import advance_campaign, tend_campaigns
+from learning.evaluations.campaigns.driver import advance_campaign
+from learning.evaluations.campaigns.lifecycle import expire_campaign
 from learning.evaluations.sidecar.records import SCORING_JOB, expire_events
 from learning.evaluations.sidecar.scoring import score_event
 from learning.loop import advance_policy
@@ -33,6 +34,7 @@ _EXPIRY_SECONDS = 600
 _WATCH_SHARE = 0.005
 _WATCH_SECONDS = 0.5
 _LONGEST_WATCH_SECONDS = 10
+_WOKEN_BY_RECONCILIATION = CAMPAIGN_JOB, PROOF_JOB, ANALYSIS_JOB
 
 
 def _jobs() -> dict[str, Job]:
@@ -61,12 +63,12 @@ async def learn(installation: Installation, stopping: asyncio.Event) -> None:
             Chore("jobs", _CLAIM_SECONDS, lambda: worker.step(claims=not stopping.is_set())),
             Chore("policy changes", _WATCH_SECONDS, _Watch(database).step),
             Chore("abandoned calls", _ABANDONMENT_SECONDS, calls.give_up_abandoned),
-            Chore("campaigns", _ABANDONMENT_SECONDS, lambda: tend_campaigns(database, now_ms())),
             Chore(
-                "proofs",
+                "reconciled calls",
                 _ABANDONMENT_SECONDS,
-                lambda: wake_reconciled(database, PROOF_JOB, now_ms()),
+                lambda: wake_reconciled(database, _WOKEN_BY_RECONCILIATION, now_ms()),
             ),
+            Chore("campaign expiry", _EXPIRY_SECONDS, lambda: expire_campaign(database, now_ms())),
             Chore("step expiry", _EXPIRY_SECONDS, lambda: database.write(expire_steps, now_ms())),
             Chore("event expiry", _EXPIRY_SECONDS, lambda: database.write(expire_events, now_ms())),
         ):

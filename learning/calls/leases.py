@@ -10,7 +10,6 @@ from learning.calls.model import WaitingError
 from learning.calls.tables import jobs
 from ledger.database.engine import Database
 from ledger.database.rows import new_id, upsert
-from ledger.runs.tables import unresolved
 
 T = TypeVar("T")
 
@@ -57,17 +56,6 @@ def wake(tx: Connection, kind: str, subject_id: str, at_ms: int) -> None:
     due_at_ms = case((leased | (jobs.c.due_at_ms < at_ms), jobs.c.due_at_ms), else_=at_ms)
     sooner = {"due_at_ms": due_at_ms, "woken": leased}
     tx.execute(new.on_conflict_do_update(index_elements=["kind", "subject_id"], set_=sooner))
-
-
-async def wake_reconciled(database: Database, kind: str, at_ms: int) -> None:
-    """Wake the jobs that wait on uncertain calls and have none left. Their subjects are payers."""
-    waiting = select(jobs.c.subject_id).filter_by(
-        kind=kind, waiting_code="uncertain_call", lease_id=None
-    )
-    uncertain = select(unresolved).filter_by(key_id=jobs.c.subject_id).exists()
-    freed = waiting.where(jobs.c.due_at_ms > at_ms, ~uncertain)
-    for subject_id in await database.read(lambda tx: list(tx.scalars(freed))):
-        await database.write(wake, kind, subject_id, at_ms)
 
 
 def any_due(tx: Connection, kinds: Sequence[str], at_ms: int) -> bool:

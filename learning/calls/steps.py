@@ -1,6 +1,7 @@
 """A paid step's transactions: finding its answer, reserving its call, and recording its end."""
 
 import hmac
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -167,6 +168,11 @@ def forget(tx: Connection, job_id: str) -> None:
     """Erase a finished job's answers, and free its earmark. Its runs stay in the ledger."""
     _delete_steps(tx, steps.c.job_id == job_id)
     tx.execute(delete(earmarks).filter_by(job_id=job_id))
+
+
+def forget_steps(tx: Connection, job_id: str, names: Sequence[str]) -> None:
+    """Erase answers that a long job has no more use for, so that its end has few to erase."""
+    _delete_steps(tx, (steps.c.job_id == job_id) & steps.c.step.in_(names))
 
 
 def expire_steps(tx: Connection, at_ms: int) -> int:

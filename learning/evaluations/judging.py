@@ -5,17 +5,11 @@ from typing import Literal
 
 from sqlalchemy import Connection
 
-from learning.calls.leases import is_leased, read_waiting
-from learning.calls.model import PausedError
 from learning.judges.judge import Grader, Judge
-from learning.policies.access import require_grant
 from learning.policies.contracts import STARTER, ContractDefinition, find_contract_in_force
 from ledger.database.rows import View
-from ledger.errors import ForbiddenError
 
 SemanticVerdict = Literal["pass", "partial", "fail", "insufficient_evidence"]
-
-_GRANT_RETRY_MS = 60_000
 
 
 class JudgeReceipt(View, frozen=True):
@@ -55,13 +49,6 @@ class JudgeUsage(View, frozen=True):
     reasoning_tokens: int = 0
 
 
-class Hindrance(View, frozen=True):
-    """Why work is waiting, or why it failed."""
-
-    code: str
-    message: str
-
-
 def rubric_in_force(tx: Connection, organization_id: str) -> Rubric:
     if contract := find_contract_in_force(tx, organization_id):
         return Rubric(contract.id, contract.definition, Grader())
@@ -71,19 +58,3 @@ def rubric_in_force(tx: Connection, organization_id: str) -> Rubric:
 def sum_usage(counts: Sequence[Sequence[int]]) -> JudgeUsage:
     """Each has the fields of a JudgeUsage, in order."""
     return JudgeUsage(*map(sum, zip(*counts, strict=True)))
-
-
-def read_blocker(tx: Connection, job_kind: str, subject_id: str) -> Hindrance | None:
-    """None while a worker has the job, since what it last waited for may be over."""
-    waiting = read_waiting(tx, job_kind, subject_id)
-    if waiting is None or is_leased(tx, job_kind, subject_id):
-        return None
-    return Hindrance(waiting.code, waiting.message)
-
-
-def require_spending_granted(tx: Connection, organization_id: str, at_ms: int) -> None:
-    """No serving or learning cap covers an evaluation, so each call needs the operator's grant."""
-    try:
-        require_grant(tx, organization_id)
-    except ForbiddenError as refusal:
-        raise PausedError(refusal.code, str(refusal), at_ms + _GRANT_RETRY_MS) from None

@@ -7,7 +7,14 @@ import msgspec
 
 from learning.calibration.manifest import Label, coverage_gaps
 from learning.policies.contracts import STARTER
-from learning.proofs.cases import SET_SIZES, Print, ProofCase, exchange_of, find_overlap, print_of
+from learning.proofs.cases import (
+    SET_SIZES,
+    Identity,
+    ProofCase,
+    exchange_of,
+    find_overlap,
+    identify,
+)
 from ledger.errors import InvalidError, LedgerError
 
 _DIMENSION_IDS = tuple(each.id for each in STARTER.dimensions)
@@ -24,22 +31,22 @@ class CaseFile(msgspec.Struct):
 
 def read_case_file(text: str) -> CaseFile:
     """A whole proof's cases. An error names the line and the cause."""
-    file, prints, most = CaseFile(), list[Print](), sum(SET_SIZES.values())
+    file, identities, most = CaseFile(), list[Identity](), sum(SET_SIZES.values())
     # Not `splitlines`, which also breaks at characters that JSON allows in a string.
     for number, line in enumerate(text.split("\n"), 1):
         if not line.strip():
             continue
         try:
-            if len(prints) == 2 * most:
+            if len(identities) == 2 * most:
                 raise InvalidError(f"A proof has {most} cases, and this file has far more.")
-            prints.append(_add(file, line.removeprefix("\ufeff")))
+            identities.append(_add(file, line.removeprefix("\ufeff")))
         except LedgerError as error:
             raise InvalidError(f"Line {number}: {error}") from None
-        if (first := file.lines.setdefault(prints[-1].case_id, number)) != number:
+        if (first := file.lines.setdefault(identities[-1].case_id, number)) != number:
             raise InvalidError(f"Line {number}: Its `id` is that of line {first}.")
-    if overlap := find_overlap(prints):
+    if overlap := find_overlap(identities):
         raise InvalidError(f"Line {file.lines[overlap[0].case_id]}: {overlap[1]}")
-    found = Counter(each.set for each in prints)
+    found = Counter(each.set for each in identities)
     sizes = ((name, size, found[name]) for name, size in SET_SIZES.items())
     if wrong := [f"{size} {name} cases, not {has}" for name, size, has in sizes if has != size]:
         raise InvalidError(f"A proof needs exactly {', and '.join(wrong)}.")
@@ -48,7 +55,7 @@ def read_case_file(text: str) -> CaseFile:
     return file
 
 
-def _add(file: CaseFile, line: str) -> Print:
+def _add(file: CaseFile, line: str) -> Identity:
     if line.lstrip().startswith("["):
         raise InvalidError("Put each case on a line of its own, with no array: `jq -c '.[]'`.")
     try:
@@ -70,7 +77,7 @@ def _add(file: CaseFile, line: str) -> Print:
         file.labels[case.id] = _read_labels(labels)
     file.cases.append(case)
     file.size_bytes += len(exchange.request) + len(exchange.reply)
-    return print_of(case, exchange.request)
+    return identify(case, exchange.request)
 
 
 def _read_labels(given: object) -> dict[str, Label]:

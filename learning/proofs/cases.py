@@ -41,13 +41,13 @@ class ProofCase(View, frozen=True, forbid_unknown_fields=True):
     answer: str | dict[str, Any] | None = None
 
 
-class Print(NamedTuple):
-    """Who a case is, whatever its spelling."""
+class Identity(NamedTuple):
+    """What tells a case from the others. The fingerprint is a hash of its conversation."""
 
     case_id: str
     set: SetName
     fingerprint: int
-    # Those of the requests that led to it.
+    # The fingerprints of the requests that led to it in its conversation.
     earlier: list[int]
 
 
@@ -82,20 +82,20 @@ def exchange_of(case: ProofCase) -> Exchange:
     return exchange
 
 
-def print_of(case: ProofCase, request: bytes, key: bytes = b"") -> Print:
+def identify(case: ProofCase, request: bytes, key: bytes = b"") -> Identity:
     contents, running, turn_keys = read_contents(request), hmac.new(key, digestmod="sha256"), []
     for turn in contents.turns:
         running.update(turn)
         turn_keys.append(int.from_bytes(running.digest()[:8]) >> 1)
-    return Print(case.id, case.set, turn_keys[-1], earlier_groups(turn_keys, contents.roles))
+    return Identity(case.id, case.set, turn_keys[-1], earlier_groups(turn_keys, contents.roles))
 
 
-def find_overlap(prints: Iterable[Print]) -> tuple[Print, str] | None:
+def find_overlap(identities: Iterable[Identity]) -> tuple[Identity, str] | None:
     """The first case that is not apart from those before it, and why."""
     ids: set[str] = set()
-    whole: dict[int, Print] = {}
-    continued: dict[int, Print] = {}
-    for each in prints:
+    whole: dict[int, Identity] = {}
+    continued: dict[int, Identity] = {}
+    for each in identities:
         if each.case_id in ids:
             return each, "Its `id` is taken by an earlier case."
         if twin := whole.get(each.fingerprint):

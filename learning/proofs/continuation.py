@@ -7,9 +7,12 @@ import msgspec
 from msgspec import Meta
 from sqlalchemy import Connection, insert, select
 
+from learning.calls.blockers import Problem
 from learning.calls.leases import is_leased
 from learning.calls.limits import Exposure, lock_spending, read_exposure
 from learning.evidence.windows import newest_windows
+from learning.policies.config import PolicyState
+from learning.policies.enrolment import amend_policy
 from learning.policies.policy import Policy, load_policy
 from learning.proofs.groups import SharedBudget, read_shared_budget
 from learning.proofs.membership import membership_hash
@@ -25,11 +28,6 @@ from ledger.errors import ConflictError, InvalidError
 from ledger.money import MAX_MICROUSD, format_usd
 from ledger.runs.tables import unresolved
 from wire.skill import hash_text
-
-
-class Obstacle(View, frozen=True):
-    code: str
-    message: str
 
 
 class Supplement(View, frozen=True):
@@ -53,7 +51,7 @@ class BudgetSnapshot(View, frozen=True):
     supplements: list[Supplement]
     shared_budget: SharedBudget | None
     # With none, a continuation is accepted.
-    blockers: list[Obstacle]
+    blockers: list[Problem]
 
 
 class Continuation(View, frozen=True, forbid_unknown_fields=True):
@@ -79,7 +77,7 @@ def read_snapshot(
         exposure=exposure,
         supplements=fetch_all(tx, granted, Supplement),
         shared_budget=shared,
-        blockers=list(_find_obstacles(tx, proof, policy, exposure, shared)),
+        blockers=list(_find_blockers(tx, proof, policy, exposure, shared)),
     )
     digest = hash_text(msgspec.json.encode([proof_id, snapshot]).decode())
     return msgspec.structs.replace(snapshot, snapshot_hash=digest)
@@ -113,23 +111,60 @@ def continue_budget(
     return read_snapshot(tx, actor, organization_id, proof_id)
 
 
-def _find_obstacles(
+def pause_for_top_up(
+    tx: Connection, actor: Actor, organization_id: str, proof_id: str
+) -> PolicyState:
+    """Gives the state that it was in. Raises if pausing would not be enough."""
+    for each in read_snapshot(tx, actor, organization_id, proof_id).blockers:
+        if each.code not in ("study_not_paused", "study_not_idle"):
+            raise ConflictError(each.message, code=each.code)
+    policy = load_policy(tx, proof_id)
+    amend_policy(tx, actor, policy, state="paused")
+    return policy.config.state
+
+
+def top_up(
+    tx: Connection, actor: Actor, organization_id: str, proof_id: str, microusd: int
+) -> bool:
+    """Add to a paused proof's budget and its policy's caps, and resume it. False if not idle."""
+    asked = Continuation(
+        read_snapshot(tx, actor, organization_id, proof_id).snapshot_hash, microusd
+    )
+    try:
+        continue_budget(tx, actor, organization_id, proof_id, asked)
+    except ConflictError as refusal:
+        if refusal.code == "study_not_idle":
+            return False
+        raise
+    policy = load_policy(tx, proof_id)
+    amend_policy(
+        tx,
+        actor,
+        policy,
+        state="enabled",
+        daily_cap_microusd=policy.config.daily_cap_microusd + microusd,
+        monthly_cap_microusd=policy.config.monthly_cap_microusd + microusd,
+    )
+    return True
+
+
+def _find_blockers(
     tx: Connection, proof: Proof, policy: Policy, exposure: Exposure, shared: SharedBudget | None
-) -> Iterator[Obstacle]:
+) -> Iterator[Problem]:
     """Those that will never go come first."""
     if proof.ending:
-        yield Obstacle("proof_ended", f"The proof is over: it is {proof.state}.")
+        yield Problem("proof_ended", f"The proof is over: it is {proof.state}.")
     if find_review(tx, proof.id) or newest_windows(tx, proof.id, 1):
-        yield Obstacle(
+        yield Problem(
             "review_started",
             "Its review has begun, so more money could follow its results. Run another version.",
         )
     if shared and shared.reservation_overrun:
-        yield Obstacle("reservation_overrun", "An overage has stopped its budget group.")
+        yield Problem("reservation_overrun", "An overage has stopped its budget group.")
     doubtful = select(unresolved).filter_by(organization_id=proof.organization_id, key_id=proof.id)
     if tx.scalar(select(doubtful.exists())):
-        yield Obstacle("uncertain_charges", "It has uncertain runs. Reconcile them first.")
+        yield Problem("uncertain_charges", "It has uncertain runs. Reconcile them first.")
     if policy.config.state != "paused":
-        yield Obstacle("study_not_paused", "Pause the proof first.")
+        yield Problem("study_not_paused", "Pause the proof first.")
     if is_leased(tx, PROOF_JOB, proof.id) or exposure.outstanding_microusd:
-        yield Obstacle("study_not_idle", "Its work is still under way. Wait until that ends.")
+        yield Problem("study_not_idle", "Its work is still under way. Wait until that ends.")

@@ -14,10 +14,10 @@ from learning.policies.consents import load_consent
 from learning.policies.enrolment import amend_policy
 from learning.policies.policy import Policy
 from learning.proofs.casefile import CaseFile
-from learning.proofs.cases import ProofCase, print_of
+from learning.proofs.cases import ProofCase, identify
 from learning.proofs.groups import attach_proof
 from learning.proofs.lifecycle import cancel_proof
-from learning.proofs.loading import CaseError, add_cases, print_key, require_unspent
+from learning.proofs.loading import CaseError, add_cases, fingerprint_key, require_unspent
 from learning.proofs.planning import ProofPlan, create_proof
 from ledger.accounts.actors import Actor
 from ledger.accounts.vault import MasterKeys
@@ -26,6 +26,7 @@ from ledger.database.engine import Database
 from ledger.errors import ConflictError
 
 # So that no write holds the lock for long.
+_BATCH_CASES = 20
 _BATCH_BYTES = 2 * 1024 * 1024
 
 
@@ -49,10 +50,10 @@ def check_unspent(
     tx: Connection, actor: Actor, keys: MasterKeys, organization_id: str, file: CaseFile
 ) -> None:
     actor.require_admin(organization_id)
-    key = print_key(tx, keys, organization_id)
-    prints = [print_of(each, msgspec.json.encode(each.request), key) for each in file.cases]
+    key = fingerprint_key(tx, keys, organization_id)
+    identities = [identify(each, msgspec.json.encode(each.request), key) for each in file.cases]
     try:
-        require_unspent(tx, prints)
+        require_unspent(tx, identities)
     except CaseError as error:
         raise ConflictError(f"Line {file.lines[error.case_id]}: {error}", code=error.code) from None
 
@@ -104,6 +105,6 @@ def _batches(cases: Sequence[ProofCase]) -> Iterator[list[ProofCase]]:
     for case in cases:
         batch.append(case)
         size_bytes += len(msgspec.json.encode(case))
-        if size_bytes >= _BATCH_BYTES or case is cases[-1]:
+        if len(batch) == _BATCH_CASES or size_bytes >= _BATCH_BYTES or case is cases[-1]:
             yield batch
             batch, size_bytes = [], 0

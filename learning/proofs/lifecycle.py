@@ -27,7 +27,7 @@ from ledger.errors import ConflictError
 
 
 def follow_policy(tx: Connection, before: Policy, after: Policy, at_ms: int) -> None:
-    """Once any policy's change is stored. A proof's plan is refused, and a pause may be over."""
+    """Called after any policy changes. It refuses a change to a proof's plan, and resumes one."""
     proof = find_proof(tx, after.id) if after.config.study_scope else None
     if proof is None:
         return
@@ -40,10 +40,10 @@ def follow_policy(tx: Connection, before: Policy, after: Policy, at_ms: int) -> 
             "`calibrationSetId` until it starts. Create another version of the study.",
             code="proof_plan_immutable",
         )
-    proceed(tx, proof, after, at_ms)
+    start_if_ready(tx, proof, after, at_ms)
 
 
-def proceed(tx: Connection, proof: Proof, policy: Policy, at_ms: int) -> None:
+def start_if_ready(tx: Connection, proof: Proof, policy: Policy, at_ms: int) -> None:
     """Start or resume it, if it is enabled and has its cases and its references."""
     if proof.ending or policy.config.state == "paused" or not policy.config.calibration_set_id:
         return
@@ -61,6 +61,7 @@ def cancel_proof(tx: Connection, actor: Actor, organization_id: str, proof_id: s
     lock_spending(tx, organization_id)
     begin_change(tx, actor, organization_id)
     ending = Ending("cancelled", "An admin cancelled it.", now_ms())
+    # Its job may move it on between the read and the write.
     while (proof := open_proof(tx, actor, organization_id, proof_id, "evals:run")).ending is None:
         end_proof(tx, proof, "cancelled", ending)
     return proof.ending

@@ -17,14 +17,14 @@ from learning.policies.mutations import Mutation, apply_once
 from learning.policies.policy import Policy, load_policy
 from learning.proofs.cases import (
     SET_SIZES,
-    Print,
+    Identity,
     ProofCase,
     SetName,
     exchange_of,
     find_overlap,
-    print_of,
+    identify,
 )
-from learning.proofs.lifecycle import proceed
+from learning.proofs.lifecycle import start_if_ready
 from learning.proofs.membership import count_cases
 from learning.proofs.proof import load_proof, open_proof
 from learning.proofs.tables import cases, proofs
@@ -60,7 +60,7 @@ class CaseError(ConflictError):
 
 
 class _Ready(NamedTuple):
-    print: Print
+    identity: Identity
     prepared: Prepared
 
 
@@ -85,13 +85,13 @@ async def add_cases(
         actor.require_admin(organization_id)
         proof = open_proof(tx, actor, organization_id, proof_id, "evals:run")
         endpoint_keys = load_endpoint_keys(tx, keys, organization_id, proof.endpoint_id)
-        return load_policy(tx, proof_id), endpoint_keys, print_key(tx, keys, organization_id)
+        return load_policy(tx, proof_id), endpoint_keys, fingerprint_key(tx, keys, organization_id)
 
     context = await database.read(begin)
     ready = await asyncio.to_thread(
         lambda: [_prepare(*context, index, case) for index, case in enumerate(given)]
     )
-    mutation = mutation_of([each.prepared.digest + each.print.set.encode() for each in ready])
+    mutation = mutation_of([each.prepared.digest + each.identity.set.encode() for each in ready])
 
     def store(tx: Connection) -> _Stored:
         begin_change(tx, actor, organization_id)
@@ -108,16 +108,17 @@ async def add_cases(
     return CasesReceipt(stored.cases, references)
 
 
-def print_key(tx: Connection, keys: MasterKeys, organization_id: str) -> bytes:
+def fingerprint_key(tx: Connection, keys: MasterKeys, organization_id: str) -> bytes:
     return load_cipher(tx, keys, organization_id).derive_key("proof case")
 
 
-def require_unspent(tx: Connection, prints: Sequence[Print]) -> None:
-    """Or a new version could be fitted to a final set that an earlier one has opened.
+def require_unspent(tx: Connection, identities: Sequence[Identity]) -> None:
+    """Refuse a case that another proof has sealed, and a final case that another has read.
 
-    The prints are keyed for one organization, and so meet no other's.
+    A new version could otherwise be fitted to its own test. The fingerprints are keyed for one
+    organization, and so match no other's.
     """
-    by_fingerprint = {each.fingerprint: each for each in prints}
+    by_fingerprint = {each.fingerprint: each for each in identities}
     columns = *cases.c["fingerprint", "set"], *proofs.c["id", "freeze", "ending"]
     used = select(*columns).join_from(cases, proofs).where(cases.c.fingerprint.in_(by_fingerprint))
     for row in tx.execute(used):
@@ -145,7 +146,7 @@ def _prepare(policy: Policy, keys: EndpointKeys, key: bytes, index: int, case: P
         completed_at_ms=policy.created_at_ms,
     )
     return _Ready(
-        print_of(case, exchange.request, key), prepare_submission(keys, policy, submission)
+        identify(case, exchange.request, key), prepare_submission(keys, policy, submission)
     )
 
 
@@ -154,7 +155,7 @@ def _store(tx: Connection, proof_id: str, ready: Sequence[_Ready]) -> _Stored:
     if proof.state != "loading":
         message = f"The proof is {proof.state}, so its cases cannot change."
         raise ConflictError(message, code="proof_plan_immutable")
-    _require_room(tx, proof_id, [each.print for each in ready])
+    _require_room(tx, proof_id, [each.identity for each in ready])
     reference_ids = {}
     for (case_id, name, fingerprint, earlier), prepared in ready:
         try:
@@ -164,17 +165,17 @@ def _store(tx: Connection, proof_id: str, ready: Sequence[_Ready]) -> _Stored:
         tx.execute(insert(cases).values((proof_id, case_id, name, member_id, fingerprint, earlier)))
         if name == "reference":
             reference_ids[case_id] = member_id
-    proceed(tx, proof, policy, now_ms())
+    start_if_ready(tx, proof, policy, now_ms())
     return _Stored(count_cases(tx, proof_id), reference_ids)
 
 
-def _require_room(tx: Connection, proof_id: str, prints: Sequence[Print]) -> None:
+def _require_room(tx: Connection, proof_id: str, identities: Sequence[Identity]) -> None:
     query = select(*cases.c["id", "set", "fingerprint", "earlier"]).filter_by(proof_id=proof_id)
-    everyone = [*(Print(*row) for row in tx.execute(query)), *prints]
+    everyone = [*(Identity(*row) for row in tx.execute(query)), *identities]
     if overlap := find_overlap(everyone):
         raise CaseError(overlap[0].case_id, overlap[1], "cases_overlap")
     for name, count in Counter(each.set for each in everyone).items():
         if count > SET_SIZES[name]:
             message = f"A proof has {SET_SIZES[name]} {name} cases, and these would make {count}."
             raise ConflictError(message, code="too_many_cases")
-    require_unspent(tx, prints)
+    require_unspent(tx, identities)

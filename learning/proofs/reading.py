@@ -6,8 +6,9 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, select
 
 from learning.calibration.bar import Scorecard
-from learning.calls.leases import is_leased, read_waiting
+from learning.calls.blockers import read_blockers
 from learning.calls.limits import Exposure, read_exposure
+from learning.calls.model import WaitingError
 from learning.policies.blockers import Blocker, Stage, blocker_of
 from learning.policies.policy import Policy, load_policy
 from learning.proofs.cases import SET_SIZES, SetName
@@ -18,7 +19,6 @@ from learning.proofs.proof import PROOF_JOB, Ending, Freeze, Proof, State, Trial
 from learning.proofs.tables import proofs
 from ledger.accounts.actors import Actor
 from ledger.accounts.organizations import get_organization
-from ledger.clock import now_ms
 from ledger.database.rows import View, fetch_all, total
 from ledger.runs.tables import NOT_SERVING, balances
 
@@ -121,10 +121,9 @@ def _find_blocker(
             f"It has {counts} cases.",
             "Send the rest, have the references' manifest admitted, and set `calibrationSetId`.",
         )
-    waiting = read_waiting(tx, PROOF_JOB, proof.id)
-    # A job that is due, or in hand, may no longer be held up by what it last met.
-    if not waiting or (waiting.retry_at_ms or 0) <= now_ms() or is_leased(tx, PROOF_JOB, proof.id):
+    if (found := read_blockers(tx, PROOF_JOB, [proof.id]).get(proof.id)) is None:
         return None
+    waiting = WaitingError(found.code, found.message)
     stages: dict[State, Stage] = {"calibrating": "calibration", "developing": "review"}
     blocker = blocker_of(waiting, stages.get(proof.state, "validation"))
     return replace(blocker, next_step=_REMEDIES.get(blocker.code, blocker.next_step))

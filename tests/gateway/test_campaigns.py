@@ -1,10 +1,7 @@
 """Campaigns through a real gateway and the simulator."""
 
 import json
-import os
 import re
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -13,9 +10,8 @@ from click.testing import CliRunner
 from gateway.cli.main import main
 from learning.evaluations.campaigns.package import package_schema
 from tests.gateway.harness import MODEL, eventually
+from tests.gateway.walkthroughs import follow_page
 from tests.learning.campaigns.packages import LOOKUP, changed, request_for, template
-
-PAGE = Path(__file__).parents[2] / "docs" / "campaigns.md"
 
 
 @pytest.fixture
@@ -49,22 +45,9 @@ def agent_id(command):
     return made["id"]
 
 
-@pytest.mark.skipif(not (shutil.which("jq") and shutil.which("curl")), reason="Needs jq and curl.")
 def test_the_documented_run_works_as_written(gateway, tenant, tmp_path):
-    [script] = re.findall(r"```bash\n(.*?)```", PAGE.read_text(), re.DOTALL)
-    variables = {"URL": gateway.url, "ORG": tenant.id, "TOKEN": tenant.admin_token}
+    assert follow_page("campaigns.md", gateway, tenant, tmp_path) == ["validated", "unchanged"]
 
-    done = subprocess.run(
-        ["bash", "-euo", "pipefail", "-c", script],
-        cwd=tmp_path,
-        env=os.environ | variables | {"KEY": tenant.key},
-        capture_output=True,
-        text=True,
-        timeout=120,
-        check=False,
-    )
-
-    assert done.stdout.split()[-2:] == ["validated", "unchanged"], done.stderr
     campaign = json.loads((tmp_path / "report.json").read_text())["campaign"]
     failure = json.loads((tmp_path / "failure.json").read_text())
     assert (campaign["productScope"], campaign["integrationMode"], campaign["evidenceClass"]) == (

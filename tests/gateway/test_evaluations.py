@@ -2,22 +2,18 @@
 
 import json
 import os
-import re
 import select
-import shutil
 import socket
-import subprocess
-from pathlib import Path
 
 import pytest
 import schemathesis
 from click.testing import CliRunner
 
 from gateway.cli.main import main
+from gateway.simulator.control import Fault
 from tests.gateway.harness import eventually
+from tests.gateway.walkthroughs import follow_page
 from tests.learning.evaluations.bureau import KEPT, REFERENCE, event_with
-
-PAGE = Path(__file__).parents[2] / "docs" / "evaluations.md"
 
 
 @pytest.fixture
@@ -36,21 +32,9 @@ def send(gateway, tenant):
     return send
 
 
-@pytest.mark.skipif(not (shutil.which("jq") and shutil.which("curl")), reason="Needs jq and curl.")
 def test_the_documented_flow_works_as_written(gateway, tenant, tmp_path):
-    [script] = re.findall(r"```bash\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    assert follow_page("evaluations.md", gateway, tenant, tmp_path) == ["active", "withdrawn"]
 
-    done = subprocess.run(
-        ["bash", "-euo", "pipefail", "-c", script],
-        cwd=tmp_path,
-        env=os.environ | {"URL": gateway.url, "ORG": tenant.id, "TOKEN": tenant.admin_token},
-        capture_output=True,
-        text=True,
-        timeout=120,
-        check=False,
-    )
-
-    assert done.stdout.split()[-2:] == ["active", "withdrawn"], done.stderr
     event, window, failures = (
         json.loads((tmp_path / f"{name}.json").read_text())
         for name in ("event", "window", "failures")
@@ -121,8 +105,11 @@ def test_commands_start_and_show_an_analysis_and_no_body_creates_a_contract(gate
     event_id = send("POST", "", event_with(**KEPT)).json()["eventId"]
     assert event_id in command("sidecar list")
     assert "the scope has 1" in command("analysis start", 1)
+    tenant.script(Fault("deadline_exceeded"))
     started = command(f"analysis start --trajectories 1 --endpoint {tenant.endpoint_id} --json")
     window_id = json.loads(started)["windowId"]
+    eventually(lambda: "may have charged" in command(f"analysis show {window_id}"), 60)
+    command("ledger reconcile --all --release --reason unbilled")
     eventually(lambda: "completed" in command("analysis list"), 60)
     assert "1 passed, 0 failed" in command(f"analysis show {window_id}")
 

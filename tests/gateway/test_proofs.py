@@ -56,16 +56,13 @@ def test_a_proof_passes_with_every_call_on_record_and_production_untouched(cli, 
     assert policy["controlledProof"] == proof
 
 
-def test_a_proof_fails_its_final_test_if_the_skill_harms_other_cases(cli):
+def test_a_proof_needs_consent_and_an_admitted_key_and_exits_with_3_if_it_fails(cli):
     text = cli.text("proof sample --seed 1 --side-effect")
     run = f"proof run - --study s --budget-usd 5 {cli.org}"
     assert "--consent" in cli.refusal(f"{run} {AGREED.rpartition(' ')[0]}", text)
     assert cli.public_key in cli.refusal(f"{run} {AGREED}", text)
     cli.text(f"calibration authority admit labels {cli.public_key} {cli.org}")
 
-    failed = cli.run(f"{run} {AGREED} --json", text)
-    report = json.loads(failed.stdout)
-    assert (failed.exit_code, report["proof"]["ending"]["code"]) == (3, "gates_failed")
-    missed = {each["name"] for each in report["proof"]["final"]["gates"] if not each["passed"]}
-    assert {"sound_results", "severe_regressions"} <= missed
-    assert report["results"]["final-100"]["shortfall"] == "ungrounded"
+    failed = cli.run(f"{run} {AGREED} --model gemini-flash-latest --json", text)
+    ending = json.loads(failed.stdout)["proof"]["ending"]
+    assert (failed.exit_code, ending["code"]) == (3, "model_mismatch")

@@ -4,8 +4,7 @@ from litestar import Controller, get, post
 
 from gateway.api.call import Call
 from gateway.api.shapes import EVALUATIONS, FABRIC, Body, Id, Items
-from learning.evaluations.campaigns import tools
-from learning.policies import agents
+from learning.policies import agents, tool_adapters
 from learning.policies.agents import AgentRevision, Behaviour, Tool
 from learning.policies.mutations import configure_once
 
@@ -37,9 +36,9 @@ class ToolAdapters(Controller):
     @post()
     async def register_tool(self, request: Call, org_id: Id, data: Body[Tool]) -> Tool:
         """Register a tool adapter, in place of any of its name. Tasks' fixtures answer for it."""
-        return await request.write(tools.register_tool, org_id, data)
+        return await request.write(tool_adapters.register_tool, org_id, data)
 
     @get()
     async def list_tools(self, request: Call, org_id: Id) -> Items[Tool]:
         """List the tool adapters."""
-        return Items(await request.read(tools.list_tools, org_id))
+        return Items(await request.read(tool_adapters.list_tools, org_id))

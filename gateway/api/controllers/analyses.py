@@ -8,8 +8,13 @@ from msgspec import Meta
 from gateway.api.call import Call
 from gateway.api.shapes import FABRIC, Body, Id, Input, Query
 from learning.evaluations.analysis import catalog, failures, opening, trajectories
-from learning.evaluations.analysis.catalog import MAX_WINDOWS_PER_PAGE, AnalysisPage, AnalysisWindow
-from learning.evaluations.analysis.failures import FailureFamilyPage, ProposedRulePage, WindowChoice
+from learning.evaluations.analysis.catalog import (
+    MAX_WINDOWS_PER_PAGE,
+    AnalysisPage,
+    AnalysisWindow,
+    WindowChoice,
+)
+from learning.evaluations.analysis.failures import FailureFamilyPage, ProposedRulePage
 from learning.evaluations.analysis.trajectories import AnalysedTrajectoryPage
 from learning.evaluations.analysis.window import AnalysisRequest
 from ledger.clock import now_ms

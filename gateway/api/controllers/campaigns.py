@@ -9,7 +9,7 @@ from msgspec import Meta
 from gateway.api.call import Call
 from gateway.api.decoding import decode_body
 from gateway.api.shapes import EVALUATIONS, ROOT, Id, Input, Paging, Query
-from learning.evaluations.campaigns import catalog, lifecycle, results
+from learning.evaluations.campaigns import catalog, launching, lifecycle, results
 from learning.evaluations.campaigns.campaign import CampaignRequest
 from learning.evaluations.campaigns.catalog import (
     MAX_CAMPAIGNS_PER_PAGE,
@@ -18,18 +18,14 @@ from learning.evaluations.campaigns.catalog import (
     CampaignReport,
 )
 from learning.evaluations.campaigns.conversation import Trace
+from learning.evaluations.campaigns.drafts import Draft, read_draft
 from learning.evaluations.campaigns.package import (
     MAX_PACKAGE_BYTES,
     Json,
     package_schema,
     package_template,
 )
-from learning.evaluations.campaigns.preflight import (
-    CampaignPreflight,
-    Draft,
-    preflight_campaign,
-    read_draft,
-)
+from learning.evaluations.campaigns.preflight import CampaignPreflight, preflight_campaign
 from learning.evaluations.campaigns.results import SessionPage, TrajectoryPage
 from ledger.clock import now_ms
 from ledger.database.rows import View
@@ -79,9 +75,9 @@ class Campaigns(Controller):
     async def preflight_campaign(self, request: Call, org_id: Id) -> PreflightReply:
         """Check a campaign and price it. This runs no model, and stores and charges nothing."""
         draft, keys = await _read_draft(request, org_id), request.keyring.master_keys()
-        return PreflightReply(
-            True, await request.read(preflight_campaign, org_id, keys, draft, now_ms())
-        )
+        database = request.installation.database
+        plan = await preflight_campaign(database, request.user, org_id, keys, draft, now_ms())
+        return PreflightReply(True, plan)
 
     @post(
         "/campaigns",
@@ -93,11 +89,11 @@ class Campaigns(Controller):
     async def launch_campaign(self, request: Call, org_id: Id) -> CampaignReply:
         """Launch a campaign, which may spend up to its `maximumCredits`."""
         draft, keys = await _read_draft(request, org_id), request.keyring.master_keys()
-        mutation = request.mutation(draft.request)
-        launch = lifecycle.launch_campaign
-        return CampaignReply(
-            True, await request.write(launch, org_id, keys, draft, mutation, now_ms())
+        database, mutation = request.installation.database, request.mutation(draft.request)
+        launched = await launching.launch_campaign(
+            database, request.user, org_id, keys, draft, mutation, now_ms()
         )
+        return CampaignReply(True, launched)
 
     @get("/campaigns")
     async def list_campaigns(

@@ -1,7 +1,9 @@
 """Reading analysis windows."""
 
+import msgspec
 from sqlalchemy import Connection, select
 
+from learning.calls.blockers import Problem, read_blockers
 from learning.calls.limits import read_exposure
 from learning.evaluations.analysis.tables import analyses
 from learning.evaluations.analysis.window import (
@@ -12,17 +14,11 @@ from learning.evaluations.analysis.window import (
     StoredAnalysis,
     load_analysis,
 )
-from learning.evaluations.judging import (
-    Hindrance,
-    JudgeReceipt,
-    JudgeUsage,
-    read_blocker,
-    sum_usage,
-)
+from learning.evaluations.judging import JudgeReceipt, JudgeUsage, sum_usage
 from ledger.accounts.actors import Actor
 from ledger.accounts.organizations import get_organization
-from ledger.database.rows import View, fetch_all, total
-from ledger.paging import check_page_size, newest_after
+from ledger.database.rows import View, total
+from ledger.paging import check_page_size, newest_page
 from ledger.runs.tables import NOT_SERVING, balances
 
 MAX_WINDOWS_PER_PAGE = 100
@@ -48,13 +44,21 @@ class AnalysisWindow(View, frozen=True):
     finished_at_ms: int | None
     summary: AnalysisSummary | None
     proposed_contract_id: str | None
-    blocker: Hindrance | None
-    failure: Hindrance | None
+    blocker: Problem | None
+    failure: Problem | None
 
 
 class AnalysisPage(View, frozen=True):
     items: list[AnalysisWindow]
     next_cursor: str | None
+
+
+class WindowChoice(msgspec.Struct, frozen=True):
+    """One window, or else a page of `limit` windows, newest first."""
+
+    window_id: str | None
+    limit: int
+    cursor: str | None = None
 
 
 def read_analysis(
@@ -67,28 +71,24 @@ def read_analysis(
 def list_analyses(
     tx: Connection, actor: Actor, organization_id: str, limit: int, cursor: str | None = None
 ) -> AnalysisPage:
-    found, next_cursor = page_analyses(tx, actor, organization_id, None, limit, cursor)
+    found, next_cursor = page_analyses(
+        tx, actor, organization_id, WindowChoice(None, limit, cursor)
+    )
     return AnalysisPage([view_analysis(tx, each) for each in found], next_cursor)
 
 
 def page_analyses(
-    tx: Connection,
-    actor: Actor,
-    organization_id: str,
-    window_id: str | None,
-    limit: int,
-    cursor: str | None,
+    tx: Connection, actor: Actor, organization_id: str, choice: WindowChoice
 ) -> tuple[list[StoredAnalysis], str | None]:
-    """The one that is named, or else the newest first. With the next page's cursor."""
+    """With the next page's cursor."""
     actor.require_scope(organization_id, "evals:read")
     get_organization(tx, actor, organization_id)
-    check_page_size(limit, MAX_WINDOWS_PER_PAGE)
-    if window_id is not None:
-        return [load_analysis(tx, organization_id, window_id)], None
+    check_page_size(choice.limit, MAX_WINDOWS_PER_PAGE)
+    if choice.window_id is not None:
+        return [load_analysis(tx, organization_id, choice.window_id)], None
     query = select(analyses).filter_by(organization_id=organization_id)
-    query = newest_after(tx, query, analyses.c.requested_at_ms, analyses.c.id, cursor)
-    found = fetch_all(tx, query.limit(limit + 1), StoredAnalysis)
-    return found[:limit], found[limit - 1].id if found[limit:] else None
+    time = analyses.c.requested_at_ms
+    return newest_page(tx, query, time, StoredAnalysis, choice.limit, choice.cursor)
 
 
 def view_analysis(tx: Connection, window: StoredAnalysis) -> AnalysisWindow:
@@ -112,6 +112,6 @@ def view_analysis(tx: Connection, window: StoredAnalysis) -> AnalysisWindow:
         finished_at_ms=end.finished_at_ms if end else None,
         summary=end.summary if end else None,
         proposed_contract_id=end.proposed_contract_id if end else None,
-        blocker=None if end else read_blocker(tx, ANALYSIS_JOB, window.id),
+        blocker=None if end else read_blockers(tx, ANALYSIS_JOB, [window.id]).get(window.id),
         failure=end.failure if end else None,
     )

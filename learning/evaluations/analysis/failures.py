@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from types import MappingProxyType
 from typing import Literal
 
-import msgspec
 from sqlalchemy import Connection, select
 
-from learning.evaluations.analysis.catalog import page_analyses
-from learning.evaluations.analysis.tables import entrants
+from learning.evaluations.analysis.catalog import WindowChoice, page_analyses
+from learning.evaluations.analysis.tables import window_members
 from learning.evaluations.analysis.window import StoredAnalysis
 from learning.evaluations.campaigns.catalog import read_report
 from learning.evaluations.campaigns.remediations import RemediationState
@@ -80,14 +79,6 @@ class ProposedRulePage(View, frozen=True):
     next_cursor: str | None
 
 
-class WindowChoice(msgspec.Struct, frozen=True):
-    """One window, or else a page of `limit` windows, newest first."""
-
-    window_id: str | None
-    limit: int
-    cursor: str | None = None
-
-
 def list_failures(
     tx: Connection,
     actor: Actor,
@@ -97,7 +88,7 @@ def list_failures(
     at_ms: int,
 ) -> FailureFamilyPage:
     """Each window's commonest come first."""
-    windows, cursor = page_analyses(tx, actor, organization_id, *msgspec.structs.astuple(choice))
+    windows, cursor = page_analyses(tx, actor, organization_id, choice)
     reader, items = Reader(tx, keys, organization_id, at_ms), []
     for window in windows:
         found = [family for atlas in _atlases(reader, window) for family in atlas.families()]
@@ -123,9 +114,7 @@ def list_campaign_failures(
             consequence=each.consequence,
             trajectory_count=sum(each.trajectory_counts.values()),
             # Those that fail the release.
-            severe_count=each.trajectory_counts.get(
-                campaign.evaluation_contract.comparison.primary_arm, 0
-            ),
+            severe_count=each.trajectory_counts.get(campaign.primary_arm, 0),
             trajectory_ids=[example.trajectory_id for example in each.examples],
             affected_endpoint_ids=[campaign.endpoint_id],
             affected_agent_ids=[campaign.agent_id],
@@ -145,7 +134,7 @@ def list_proposed_rules(
     choice: WindowChoice,
     at_ms: int,
 ) -> ProposedRulePage:
-    windows, cursor = page_analyses(tx, actor, organization_id, *msgspec.structs.astuple(choice))
+    windows, cursor = page_analyses(tx, actor, organization_id, choice)
     reader = Reader(tx, keys, organization_id, at_ms)
     atlases = (atlas for window in windows for atlas in _atlases(reader, window))
     return ProposedRulePage([rule for atlas in atlases for rule in atlas.rules()], cursor)
@@ -207,10 +196,10 @@ class _Atlas:
     def _members(self) -> dict[str, dict[str, tuple[str, str | None]]]:
         """By family, the endpoint and agent of each of its trajectories."""
         query = (
-            select(links.c.family_id, *entrants.c["member_id", "endpoint_id", "agent_id"])
-            .join_from(links, entrants, entrants.c.member_id == links.c.member_id)
+            select(links.c.family_id, *window_members.c["member_id", "endpoint_id", "agent_id"])
+            .join_from(links, window_members, window_members.c.member_id == links.c.member_id)
             .where(links.c.atlas_id == self._checkpoints[0].atlas_id)
-            .where(entrants.c.window_id == self._window_id)
+            .where(window_members.c.window_id == self._window_id)
         )
         members: dict[str, dict[str, tuple[str, str | None]]] = defaultdict(dict)
         for family_id, member_id, endpoint_id, agent_id in self._reader.tx.execute(query):

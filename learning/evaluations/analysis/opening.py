@@ -9,8 +9,8 @@ from sqlalchemy import Connection, insert, select, update
 from learning.calls.leases import wake
 from learning.calls.limits import lock_spending
 from learning.evaluations.analysis.catalog import AnalysisWindow, view_analysis
-from learning.evaluations.analysis.selection import Entrant, choose_entrants
-from learning.evaluations.analysis.tables import analyses, entrants
+from learning.evaluations.analysis.selection import Trajectory, choose_trajectories
+from learning.evaluations.analysis.tables import analyses, window_members
 from learning.evaluations.analysis.window import (
     ANALYSIS_JOB,
     CEILING_REACHED,
@@ -36,7 +36,7 @@ from ledger.errors import ConflictError, InvalidError
 from wire.skill import hash_text
 
 
-class _Order(msgspec.Struct, frozen=True):
+class _Asked(msgspec.Struct, frozen=True):
     actor: Actor
     organization_id: str
     request: AnalysisRequest
@@ -54,39 +54,43 @@ async def request_analysis(
     """The search for trajectories can be long, so it is made before the write."""
     actor.require_scope(organization_id, "evals:run")
     await database.read(get_organization, actor, organization_id)
-    order = _Order(actor, organization_id, request, at_ms)
+    asked = _Asked(actor, organization_id, request, at_ms)
     scope = request.scope or AnalysisScope("organization")
     target = request.trajectory_target or DEFAULT_TARGET
-    chosen: list[Entrant] = []
+    chosen: list[Trajectory] = []
     if request.earlier_window_id is None:
-        chosen = await database.read(choose_entrants, organization_id, scope, target, at_ms)
+        chosen = await database.read(choose_trajectories, organization_id, scope, target, at_ms)
 
     def effect(tx: Connection) -> AnalysisWindow:
         require_grant(tx, organization_id)
         if request.earlier_window_id is None:
-            _require_whole(tx, organization_id, chosen, target)
-            return view_analysis(tx, _open(tx, order, scope, chosen))
+            _require_enough(len(chosen), target)
+            _require_untaken(tx, organization_id, chosen)
+            return view_analysis(tx, _open(tx, asked, scope, chosen))
         earlier = load_analysis(tx, organization_id, request.earlier_window_id, lock=True)
         _require_same(request, earlier.plan)
         repeat = _reprocess if request.retry_window_id is None else _retry
-        return view_analysis(tx, repeat(tx, order, earlier))
+        return view_analysis(tx, repeat(tx, asked, earlier))
 
     return await database.write(
         lambda tx: apply_once(tx, organization_id, mutation, AnalysisWindow, lambda: effect(tx))
     )
 
 
-def _require_whole(
-    tx: Connection, organization_id: str, chosen: Sequence[Entrant], target: int
-) -> None:
-    if len(chosen) < target:
+def _require_enough(found: int, target: int) -> None:
+    if found < target:
         raise ConflictError(
-            f"The window needs {target} trajectories, and the scope has {len(chosen)} that no "
+            f"The window needs {target} trajectories, and the scope has {found} that no "
             "window has had. They carry forward: wait for more, or lower `trajectoryTarget`.",
             code="window_incomplete",
         )
+
+
+def _require_untaken(tx: Connection, organization_id: str, chosen: Sequence[Trajectory]) -> None:
     lock_spending(tx, organization_id)
-    taken = select(entrants).where(entrants.c.member_id.in_([each.member_id for each in chosen]))
+    taken = select(window_members).where(
+        window_members.c.member_id.in_([each.member_id for each in chosen])
+    )
     if tx.scalar(select(taken.exists())):
         raise ConflictError(
             "Another window has just taken some of these trajectories. Send this again.",
@@ -104,10 +108,10 @@ def _require_same(request: AnalysisRequest, plan: AnalysisPlan) -> None:
 
 
 def _open(
-    tx: Connection, order: _Order, scope: AnalysisScope, chosen: Sequence[Entrant]
+    tx: Connection, asked: _Asked, scope: AnalysisScope, chosen: Sequence[Trajectory]
 ) -> StoredAnalysis:
-    window_id, owner_id, request = new_id(), order.organization_id, order.request
-    bindings = {each.id: each.binding_id for each in list_endpoints(tx, order.actor, owner_id)}
+    window_id, owner_id, request = new_id(), asked.organization_id, asked.request
+    bindings = {each.id: each.binding_id for each in list_endpoints(tx, asked.actor, owner_id)}
     by_endpoint = defaultdict(list)
     for each in sorted(chosen):
         by_endpoint[each.endpoint_id].append(each)
@@ -117,7 +121,9 @@ def _open(
         for index, each in enumerate(some):
             if index % WINDOW_SIZE == 0:
                 parts.append(Part(endpoint_id, bindings[endpoint_id]))
-            rows.append((window_id, each.member_id, len(parts) - 1, *each[1:], None))
+            rows.append(
+                (window_id, each.member_id, len(parts) - 1, each.endpoint_id, each.agent_id, None)
+            )
     plan = AnalysisPlan(
         scope=scope,
         trajectory_count=len(chosen),
@@ -125,26 +131,26 @@ def _open(
         reprocesses_window_id=request.reprocess_window_id,
         rubric=rubric_in_force(tx, owner_id),
         parts=parts,
-        requested_by=order.actor.name,
+        requested_by=asked.actor.name,
     )
     credits = request.maximum_credits or DEFAULT_CREDITS
-    window = StoredAnalysis(window_id, owner_id, plan, "running", credits, order.at_ms, None)
+    window = StoredAnalysis(window_id, owner_id, plan, "running", credits, asked.at_ms, None)
     tx.execute(insert(analyses).values(msgspec.to_builtins(window)))
-    insert_many(tx, entrants, rows)
-    wake(tx, ANALYSIS_JOB, window_id, order.at_ms)
+    insert_many(tx, window_members, rows)
+    wake(tx, ANALYSIS_JOB, window_id, asked.at_ms)
     return window
 
 
-def _reprocess(tx: Connection, order: _Order, earlier: StoredAnalysis) -> StoredAnalysis:
+def _reprocess(tx: Connection, asked: _Asked, earlier: StoredAnalysis) -> StoredAnalysis:
     if earlier.status == "running":
         raise ConflictError("The window is still running.", code="window_running")
-    query = select(*entrants.c[Entrant._fields]).filter_by(window_id=earlier.id)
-    return _open(tx, order, earlier.plan.scope, [Entrant(*row) for row in tx.execute(query)])
+    query = select(*window_members.c[Trajectory._fields]).filter_by(window_id=earlier.id)
+    return _open(tx, asked, earlier.plan.scope, [Trajectory(*row) for row in tx.execute(query)])
 
 
-def _retry(tx: Connection, order: _Order, window: StoredAnalysis) -> StoredAnalysis:
+def _retry(tx: Connection, asked: _Asked, window: StoredAnalysis) -> StoredAnalysis:
     """What it has paid for is kept."""
-    credits = order.request.maximum_credits or window.maximum_credits
+    credits = asked.request.maximum_credits or window.maximum_credits
     if conclusion := window.conclusion:
         if conclusion.failure is None or conclusion.failure.code != CEILING_REACHED:
             raise ConflictError(
@@ -159,6 +165,6 @@ def _retry(tx: Connection, order: _Order, window: StoredAnalysis) -> StoredAnaly
                 code=CEILING_REACHED,
             )
     resumed = {"status": "running", "maximum_credits": credits, "conclusion": None}
-    wake(tx, ANALYSIS_JOB, window.id, order.at_ms)
+    wake(tx, ANALYSIS_JOB, window.id, asked.at_ms)
     tx.execute(update(analyses).filter_by(id=window.id), resumed)
     return msgspec.structs.replace(window, **resumed)

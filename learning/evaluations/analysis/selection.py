@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, select
 
-from learning.evaluations.analysis.tables import entrants
+from learning.evaluations.analysis.tables import window_members
 from learning.evaluations.analysis.window import AnalysisScope
 from learning.evaluations.sidecar.tables import events
 from learning.evidence.lanes import Lanes
@@ -27,14 +27,16 @@ from ledger.errors import NotFoundError
 _PAGE = 200
 
 
-class Entrant(NamedTuple):
+class Trajectory(NamedTuple):
+    """A stored request, and whose it is."""
+
     member_id: str
     endpoint_id: str
     agent_id: str | None
 
 
 class Found(NamedTuple):
-    entrant: Entrant
+    trajectory: Trajectory
     member: Member
 
 
@@ -66,18 +68,18 @@ def find_sources(tx: Connection, organization_id: str, scope: AnalysisScope) -> 
     ]
 
 
-def choose_entrants(
+def choose_trajectories(
     tx: Connection, organization_id: str, scope: AnalysisScope, target: int, at_ms: int
-) -> list[Entrant]:
+) -> list[Trajectory]:
     """The newest that can be read and that no window has had, up to the target."""
-    new = ~select(entrants).where(entrants.c.member_id == evidence.c.id).exists()
+    new = ~select(window_members).where(window_members.c.member_id == evidence.c.id).exists()
     kept = evidence.c.expires_at_ms.is_not(None)
     walks = [
         walk(tx, source, at_ms, min(target, _PAGE), kept, new)
         for source in find_sources(tx, organization_id, scope)
     ]
     newest = heapq.merge(*walks, key=lambda each: -each.member.completed_at_ms)
-    return list(islice((each.entrant for each in newest if not each.member.limitation), target))
+    return list(islice((each.trajectory for each in newest if not each.member.limitation), target))
 
 
 def walk(
@@ -92,7 +94,7 @@ def walk(
         open_rows = _not_reserved(tx, rows)
         for row, member in zip(open_rows, describe(tx, store, open_rows, at_ms), strict=True):
             agent_id = row.agent_id or source.dedicated_id
-            yield Found(Entrant(row.id, store.endpoint_id, agent_id), member)
+            yield Found(Trajectory(row.id, store.endpoint_id, agent_id), member)
         if len(rows) < page_size:
             return
         last = rows[-1].position - 1

@@ -15,7 +15,7 @@ analyses = Table(
 )
 
 # A window's trajectories. Each part is one review: up to 100 of them, from one endpoint.
-entrants = Table(
+window_members = Table(
     "analysis_members",
     metadata,
     text("window_id"),

@@ -7,8 +7,8 @@ from typing import Any, Literal
 import msgspec
 from sqlalchemy import Connection, Row, select, tuple_
 
-from learning.evaluations.analysis.selection import Entrant, Found, find_sources, walk
-from learning.evaluations.analysis.tables import analyses, entrants
+from learning.evaluations.analysis.selection import Found, Trajectory, find_sources, walk
+from learning.evaluations.analysis.tables import analyses, window_members
 from learning.evaluations.analysis.window import AnalysisScope, Screening, load_analysis, review_id
 from learning.evaluations.checks import DeterministicCheck
 from learning.evaluations.judging import JudgeReceipt, SemanticVerdict
@@ -79,9 +79,15 @@ def list_trajectories(
     analysed = _analyses(reader, [each.member.id for each in found[:limit]], window_id)
     items = [
         AnalysedTrajectory(
-            member.id, organization_id, *entrant[1:], "source", member, analysed.get(member.id)
+            trajectory_id=member.id,
+            organization_id=organization_id,
+            endpoint_id=trajectory.endpoint_id,
+            agent_id=trajectory.agent_id,
+            data_role="source",
+            provenance=member,
+            analysis=analysed.get(member.id),
         )
-        for entrant, member in found[:limit]
+        for trajectory, member in found[:limit]
     ]
     return AnalysedTrajectoryPage(items, items[-1].trajectory_id if found[limit:] else None)
 
@@ -99,22 +105,22 @@ def _page_of_all(reader: Reader, size: int, cursor: str | None) -> list[Found]:
 def _page_of_window(reader: Reader, window_id: str, size: int, cursor: str | None) -> list[Found]:
     tx, owner_id = reader.tx, reader.organization_id
     load_analysis(tx, owner_id, window_id)
-    query = select(*entrants.c[Entrant._fields]).filter_by(window_id=window_id)
+    query = select(*window_members.c[Trajectory._fields]).filter_by(window_id=window_id)
     if cursor is not None:
-        query = query.where(entrants.c.member_id < cursor)
-    rows = tx.execute(query.order_by(entrants.c.member_id.desc()).limit(size)).all()
+        query = query.where(window_members.c.member_id < cursor)
+    rows = tx.execute(query.order_by(window_members.c.member_id.desc()).limit(size)).all()
     places = locate_members(tx, owner_id, [row.member_id for row in rows], reader.now_ms)
-    return [Found(Entrant(*row), places[row.member_id].member) for row in rows]
+    return [Found(Trajectory(*row), places[row.member_id].member) for row in rows]
 
 
 def _analyses(
     reader: Reader, member_ids: Sequence[str], window_id: str | None
 ) -> dict[str, TrajectoryAnalysis]:
     tx = reader.tx
-    query = select(entrants).where(entrants.c.member_id.in_(member_ids))
+    query = select(window_members).where(window_members.c.member_id.in_(member_ids))
     if window_id is not None:
         query = query.filter_by(window_id=window_id)
-    query = query.join(analyses, analyses.c.id == entrants.c.window_id)
+    query = query.join(analyses, analyses.c.id == window_members.c.window_id)
     newest = {row.member_id: row for row in tx.execute(query.order_by(analyses.c.requested_at_ms))}
     pairs = [(review_id(row.window_id, row.part), row.member_id) for row in newest.values()]
     reviewed = select(results).where(

@@ -6,10 +6,11 @@ import msgspec
 from msgspec import Meta
 from sqlalchemy import Connection, select
 
+from learning.calls.blockers import Problem
 from learning.calls.limits import Limit
 from learning.evaluations.analysis.tables import analyses
 from learning.evaluations.checks import CheckId, DeterministicCheck
-from learning.evaluations.judging import Hindrance, Rubric
+from learning.evaluations.judging import Rubric
 from ledger.database.rows import View, fetch_one
 from ledger.errors import InvalidError, NotFoundError
 from ledger.money import MICROUSD_PER_CREDIT
@@ -97,7 +98,7 @@ class Conclusion(View, frozen=True):
     finished_at_ms: int
     summary: AnalysisSummary
     proposed_contract_id: str | None
-    failure: Hindrance | None
+    failure: Problem | None
 
 
 class StoredAnalysis(msgspec.Struct, frozen=True):

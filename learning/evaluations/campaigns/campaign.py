@@ -23,7 +23,6 @@ from ledger.database.rows import View, fetch_one
 from ledger.errors import NotFoundError
 
 CAMPAIGN_JOB = "campaign"
-UNCERTAIN_CALL = "uncertain_call"
 
 IntegrationMode = Literal["observe_existing_runtime", "migrate_to_dharma_managed"]
 Status = Literal["running", "completed", "cancelled"]
@@ -78,6 +77,10 @@ class Plan(View, frozen=True):
     policy_candidate_id: str | None
     maximum_credits: int
     maximum_microusd: int
+
+    @property
+    def primary_arm(self) -> Arm:
+        return self.evaluation_contract.comparison.primary_arm
 
 
 class StoredCampaign(msgspec.Struct, frozen=True):

@@ -3,10 +3,10 @@
 import msgspec
 from sqlalchemy import Connection, func, select
 
+from learning.calls.blockers import Problem, read_blockers
 from learning.calls.limits import read_exposure
 from learning.evaluations.campaigns.campaign import (
     CAMPAIGN_JOB,
-    UNCERTAIN_CALL,
     Decision,
     Plan,
     Status,
@@ -18,12 +18,11 @@ from learning.evaluations.campaigns.package import Arm
 from learning.evaluations.campaigns.remediations import Remediation, find_remediation
 from learning.evaluations.campaigns.results import Session, load_sessions
 from learning.evaluations.campaigns.tables import campaigns, trajectories
-from learning.evaluations.judging import Hindrance, read_blocker
 from ledger.accounts.actors import Actor
 from ledger.accounts.organizations import get_organization
-from ledger.database.rows import View, fetch_all
+from ledger.database.rows import View
 from ledger.money import credits_of
-from ledger.paging import check_page_size, newest_after
+from ledger.paging import check_page_size, newest_page
 
 MAX_CAMPAIGNS_PER_PAGE = 100
 
@@ -41,7 +40,7 @@ class Campaign(Plan, frozen=True):
     organization_id: str
     status: Status
     release_decision: Decision | None
-    blocker: Hindrance | None
+    blocker: Problem | None
     results: list[ArmTally]
     cost_microusd: int
     cost_credits: int
@@ -67,7 +66,7 @@ class CampaignReport(View, frozen=True):
 
 
 def read_campaign(tx: Connection, actor: Actor, organization_id: str, campaign_id: str) -> Campaign:
-    return view_of(tx, open_campaign(tx, actor, organization_id, campaign_id, "evals:read"))
+    return view_campaign(tx, open_campaign(tx, actor, organization_id, campaign_id, "evals:read"))
 
 
 def list_campaigns(
@@ -78,10 +77,9 @@ def list_campaigns(
     get_organization(tx, actor, organization_id)
     check_page_size(limit, MAX_CAMPAIGNS_PER_PAGE)
     query = select(campaigns).filter_by(organization_id=organization_id)
-    query = newest_after(tx, query, campaigns.c.launched_at_ms, campaigns.c.id, cursor)
-    found = fetch_all(tx, query.limit(limit + 1), StoredCampaign)
-    items = [view_of(tx, each) for each in found[:limit]]
-    return CampaignPage(items, items[-1].id if found[limit:] else None)
+    time = campaigns.c.launched_at_ms
+    found, next_cursor = newest_page(tx, query, time, StoredCampaign, limit, cursor)
+    return CampaignPage([view_campaign(tx, each) for each in found], next_cursor)
 
 
 def read_report(
@@ -91,19 +89,19 @@ def read_report(
     campaign = open_campaign(tx, actor, organization_id, campaign_id, "evals:read")
     sessions = load_sessions(tx, campaign.id)
     clusters, remediation = cluster_failures(campaign.id, sessions), find_remediation(tx, campaign)
-    return CampaignReport(view_of(tx, campaign), clusters, remediation, sessions)
+    return CampaignReport(view_campaign(tx, campaign), clusters, remediation, sessions)
 
 
-def view_of(tx: Connection, campaign: StoredCampaign) -> Campaign:
+def view_campaign(tx: Connection, campaign: StoredCampaign) -> Campaign:
     stored = msgspec.structs.asdict(campaign)
     exposure = read_exposure(tx, campaign.limit)
-    waiting = read_blocker(tx, CAMPAIGN_JOB, campaign.id) if campaign.status == "running" else None
-    if waiting and waiting.code == UNCERTAIN_CALL and not exposure.uncertain_microusd:
-        waiting = None
+    blockers = (
+        read_blockers(tx, CAMPAIGN_JOB, [campaign.id]) if campaign.status == "running" else {}
+    )
     return Campaign(
         **msgspec.structs.asdict(stored.pop("plan")),
         **stored,
-        blocker=waiting,
+        blocker=blockers.get(campaign.id),
         results=list(tally_arms(tx, campaign).values()),
         cost_microusd=exposure.settled_microusd,
         cost_credits=credits_of(exposure.settled_microusd),

@@ -89,7 +89,7 @@ def cluster_failures(campaign_id: str, sessions: Sequence[Session]) -> list[Clus
                 members[cause].append(Example(session.task_id, outcome.trajectory_id, outcome.arm))
     return [
         Cluster(
-            f"{campaign_id}:{cause}",
+            cluster_id(campaign_id, cause),
             cause,
             _CAUSES[cause][0] if cause in _CAUSES else _UNSCORED,
             dict(Counter(each.arm for each in examples)),
@@ -99,9 +99,13 @@ def cluster_failures(campaign_id: str, sessions: Sequence[Session]) -> list[Clus
     ]
 
 
-def rule_for(cause: str) -> str | None:
-    """None for a failure state, which is for the agent's owner to mend."""
-    return _CAUSES[cause][1] if cause in _CAUSES else None
+def cluster_id(campaign_id: str, cause: str) -> str:
+    return f"{campaign_id}:{cause}"
+
+
+def rule_for(cause: str) -> str:
+    """Of a hard gate or a canonical requirement. A failure state has none."""
+    return _CAUSES[cause][1]
 
 
 def _causes(outcome: Outcome) -> list[str]:

@@ -1,14 +1,14 @@
 """One trajectory: an agent's turns on one task, with its tool calls answered from fixtures."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal
 
 import msgspec
 
-from learning.calls.model import Answer, Ask, ModelCall
+from learning.calls.model import Answer
 from learning.evaluations.campaigns import prompts
 from learning.evaluations.campaigns.envelope import MAX_ANSWER_DEPTH, Envelope, read_envelope
-from learning.evaluations.campaigns.package import Fixture, Json, OperationalCriteria
+from learning.evaluations.campaigns.package import Fixture, Json
 from learning.evaluations.campaigns.prompts import Setup
 from learning.evaluations.campaigns.tools import ToolReceipt, invoke
 from ledger.database.rows import View
@@ -21,8 +21,11 @@ MAX_TOOL_CALLS = 16
 # What a reply is allowed to add to the next request, for each token of its limit.
 _REPLY_BYTES_PER_TOKEN = 4
 _TOOL_RESPONSE_FRAME_BYTES = 256
-# The rest are Google's filters.
+# Any other, but for MAX_TOKENS, means that one of Google's filters stopped the answer.
 _ORDINARY_ENDINGS = (None, "STOP", "MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL")
+
+# It is given the number of the call in its trajectory, and the request's body.
+Send = Callable[[int, bytes], Awaitable[Answer]]
 
 FailureState = Literal[
     "request_refused",
@@ -54,15 +57,6 @@ class Trace(msgspec.Struct, rename="camel"):
     failure_state: FailureState | None = None
 
 
-class Subject(msgspec.Struct, frozen=True):
-    """The agent under test, as one arm runs it."""
-
-    binding_id: str
-    model: str
-    setup: Setup
-    limits: OperationalCriteria
-
-
 class _FunctionCall(msgspec.Struct):
     name: str
     args: Json = {}
@@ -80,20 +74,18 @@ class _StoppedError(Exception):
         self.state = state
 
 
-async def converse(
-    ask: Ask, subject: Subject, scenario: Json, fixtures: Sequence[Fixture]
-) -> Trace:
+async def converse(send: Send, setup: Setup, scenario: Json, fixtures: Sequence[Fixture]) -> Trace:
     """Run again after a wait or a crash, it asks the same steps in the same order."""
-    talk = _Talk(ask, subject, fixtures)
+    conversation = _Conversation(send, setup, fixtures)
     try:
-        for question in prompts.questions(subject.setup, scenario):
-            text = await talk.answer(question)
+        for question in prompts.questions(setup, scenario):
+            text = await conversation.answer(question)
         if (envelope := read_envelope(text)) is None:
             raise _StoppedError("malformed_answer")
-        talk.trace.answer = envelope
+        conversation.trace.answer = envelope
     except _StoppedError as stopped:
-        talk.trace.failure_state = stopped.state
-    return talk.trace
+        conversation.trace.failure_state = stopped.state
+    return conversation.trace
 
 
 def request_sizes(setup: Setup, scenario: Json, fixtures: Sequence[Fixture]) -> list[int]:
@@ -105,17 +97,17 @@ def request_sizes(setup: Setup, scenario: Json, fixtures: Sequence[Fixture]) -> 
         calls += MAX_TOOL_ROUNDS
         largest = max((len(msgspec.json.encode(each.result)) for each in fixtures), default=0)
         results = MAX_TOOL_CALLS * (largest + _TOOL_RESPONSE_FRAME_BYTES)
-    reply = setup.max_output_tokens * _REPLY_BYTES_PER_TOKEN
+    reply = setup.limits.max_output_tokens * _REPLY_BYTES_PER_TOKEN
     return [size, *(size + results + earlier * reply for earlier in range(1, calls))]
 
 
-class _Talk:
-    def __init__(self, ask: Ask, subject: Subject, fixtures: Sequence[Fixture]) -> None:
-        self._ask = ask
-        self._subject = subject
+class _Conversation:
+    def __init__(self, send: Send, setup: Setup, fixtures: Sequence[Fixture]) -> None:
+        self._send = send
+        self._setup = setup
         self._fixtures = fixtures
-        self._rounds_left = MAX_TOOL_ROUNDS if subject.setup.tools else 0
-        self.trace = Trace(prompts.instructions(subject.setup))
+        self._rounds_left = MAX_TOOL_ROUNDS if setup.tools else 0
+        self.trace = Trace(prompts.instructions(setup))
 
     async def answer(self, question: Json) -> str:
         self.trace.turns.append(question)
@@ -127,12 +119,9 @@ class _Talk:
                 return "".join(part.text for part in parts if not part.thought)
 
     async def _model_turn(self) -> list[_Part]:
-        subject, trace = self._subject, self.trace
-        body = prompts.request_body(
-            subject.setup, trace.turns, may_call_tools=self._rounds_left > 0
-        )
-        call = ModelCall(subject.binding_id, "evaluation", subject.model, body)
-        answer = await self._ask(str(len(trace.calls)), call)
+        trace = self.trace
+        body = prompts.request_body(self._setup, trace.turns, may_call_tools=self._rounds_left > 0)
+        answer = await self._send(len(trace.calls), body)
         reading = read_reply(answer.body)
         record = answer.run_id, answer.model_version, reading.usage
         trace.calls.append(CallRecord(*record, answer.cost_microusd, answer.duration_ms))
@@ -152,7 +141,7 @@ class _Talk:
         return parts
 
     def _check_limits(self, usage: Usage | None) -> None:
-        limits = self._subject.limits
+        limits = self._setup.limits
         if usage and limits.max_input_tokens and usage.input_tokens > limits.max_input_tokens:
             raise _StoppedError("input_limit")
         taken_ms = sum(each.duration_ms for each in self.trace.calls)
@@ -160,7 +149,7 @@ class _Talk:
             raise _StoppedError("runtime_limit")
 
     def _call_tools(self, calls: list[_FunctionCall]) -> None:
-        receipts, tools = self.trace.tool_receipts, self._subject.setup.tools
+        receipts, tools = self.trace.tool_receipts, self._setup.tools
         if not self._rounds_left or len(receipts) + len(calls) > MAX_TOOL_CALLS:
             raise _StoppedError("tool_limit")
         self._rounds_left -= 1

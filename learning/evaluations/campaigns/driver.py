@@ -3,30 +3,30 @@
 from itertools import takewhile
 
 import msgspec
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, bindparam, select, update
 
-from learning.calls.leases import wake_reconciled
 from learning.calls.limits import Limit, Payer
-from learning.calls.model import Answer, BudgetEmptyError, ModelCall, PausedError, ProviderBusyError
+from learning.calls.model import Answer, ModelCall, PausedError
+from learning.calls.steps import forget_steps
 from learning.calls.work import Workshop, gather
-from learning.evaluations.campaigns.arms import load_setups
-from learning.evaluations.campaigns.campaign import (
-    CAMPAIGN_JOB,
-    DataRole,
-    StoredCampaign,
-    load_campaign,
-)
-from learning.evaluations.campaigns.conversation import Subject, converse
-from learning.evaluations.campaigns.lifecycle import end_campaign, erase_content, find_overdue
+from learning.evaluations.campaigns.agents import load_setups
+from learning.evaluations.campaigns.campaign import DataRole, StoredCampaign, load_campaign
+from learning.evaluations.campaigns.conversation import converse
+from learning.evaluations.campaigns.lifecycle import end_campaign
 from learning.evaluations.campaigns.package import Arm, Task
 from learning.evaluations.campaigns.remediations import find_remediation
 from learning.evaluations.campaigns.tables import campaigns, sessions, trajectories
 from learning.evaluations.campaigns.verdicts import Verdict, verdict_of
-from learning.evaluations.judging import require_spending_granted
+from learning.evaluations.spending import BINDING_WAITS, require_spending_granted
 from learning.policies.agents import find_revision
-from ledger.accounts.vault import MasterKeys, load_cipher
-from ledger.database.engine import Database
+from ledger.accounts.vault import load_cipher
 from ledger.database.rows import fetch_all
+
+# Built once, since they are run for each call or trajectory and building takes longer than running.
+_STATUS = select(campaigns.c.status).filter_by(id=bindparam("campaign"))
+_IS_PENDING = (trajectories.c.id == bindparam("trajectory")) & (trajectories.c.status == "pending")
+_PENDING_TASK = select(sessions.c.sealed_task).join(trajectories).where(_IS_PENDING)
+_COMPLETE = update(trajectories).where(_IS_PENDING).values(status="completed")
 
 
 class _Pending(msgspec.Struct, frozen=True):
@@ -34,6 +34,9 @@ class _Pending(msgspec.Struct, frozen=True):
     session_id: str
     arm: Arm
     data_role: DataRole
+
+    def step(self, call_number: int) -> str:
+        return f"{self.id}:{call_number}"
 
 
 async def advance_campaign(workshop: Workshop, campaign_id: str) -> None:
@@ -46,65 +49,63 @@ async def advance_campaign(workshop: Workshop, campaign_id: str) -> None:
     await database.write(end_campaign, campaign, workshop.now_ms())
 
 
-async def tend_campaigns(database: Database, at_ms: int) -> bool:
-    """Wake those whose uncertain calls are all reconciled, and erase one whose time is up."""
-    await wake_reconciled(database, CAMPAIGN_JOB, at_ms)
-    if overdue := await database.read(find_overdue, at_ms):
-        await database.write(erase_content, overdue, at_ms)
-        await database.scrub()
-    return overdue is not None
-
-
 class _Runner:
     def __init__(self, tx: Connection, workshop: Workshop, campaign: StoredCampaign) -> None:
+        plan, owner_id = campaign.plan, campaign.organization_id
+        revision = find_revision(tx, plan.agent_id, plan.agent_revision)
+        assert revision is not None
+        tested = find_remediation(tx, campaign) if plan.policy_candidate_id else None
         self._database = workshop.database
         self._campaign = campaign
-        self._subjects = _load_subjects(tx, workshop.keys, campaign)
-        self._cipher = load_cipher(tx, workshop.keys, campaign.organization_id)
-        self._ask = workshop.calls.asker(_payer_of(campaign), campaign.id)
+        self._setups = load_setups(
+            tx, workshop.keys, owner_id, revision, plan.evaluation_contract, tested
+        )
+        self._cipher = load_cipher(tx, workshop.keys, owner_id)
+        payer = Payer(owner_id, plan.endpoint_id, campaign.id, self._limits)
+        self._ask = workshop.calls.asker(payer, campaign.id)
         # One trajectory has met a wait that all the rest would meet too.
         self.is_halted = False
 
     async def run(self, pending: _Pending) -> None:
-        async def ask(step: str, call: ModelCall) -> Answer:
-            try:
-                return await self._ask(f"{pending.id}:{step}", call)
-            except (BudgetEmptyError, PausedError, ProviderBusyError):
-                self.is_halted = True
-                raise
+        plan, named = self._campaign.plan, {"trajectory": pending.id}
 
-        sealed_task = await self._database.read(_find_task, pending.id)
+        async def send(number: int, body: bytes) -> Answer:
+            call = ModelCall(plan.binding_id, "evaluation", plan.model, body)
+            return await self._ask(pending.step(number), call)
+
+        sealed_task = await self._database.read(lambda tx: tx.scalar(_PENDING_TASK, named))
         if sealed_task is None:
+            # The campaign was cancelled.
+            self.is_halted = True
             return
         task = msgspec.json.decode(self._cipher.open(sealed_task, pending.session_id), type=Task)
-        trace = await converse(ask, self._subjects[pending.arm], task.scenario, task.tool_fixtures)
+        try:
+            trace = await converse(
+                send, self._setups[pending.arm], task.scenario, task.tool_fixtures
+            )
+        except BINDING_WAITS:
+            self.is_halted = True
+            raise
         verdict = verdict_of(self._campaign, pending.id, pending.data_role, task, trace)
         sealed_trace = self._cipher.seal(msgspec.json.encode(trace), pending.id)
-        await self._database.write(_record, verdict, sealed_trace)
+        steps = list(map(pending.step, range(len(trace.calls))))
+        await self._database.write(self._record, verdict, sealed_trace, steps)
 
-
-def _payer_of(campaign: StoredCampaign) -> Payer:
-    def limits(tx: Connection, at_ms: int) -> list[Limit]:
-        if tx.scalar(select(campaigns.c.status).filter_by(id=campaign.id)) != "running":
+    def _limits(self, tx: Connection, at_ms: int) -> list[Limit]:
+        campaign = self._campaign
+        if tx.scalar(_STATUS, {"campaign": campaign.id}) != "running":
             raise PausedError("campaign_cancelled", "The campaign was cancelled.", at_ms)
         require_spending_granted(tx, campaign.organization_id, at_ms)
         return [campaign.limit]
 
-    return Payer(campaign.organization_id, campaign.plan.endpoint_id, campaign.id, limits)
-
-
-def _load_subjects(
-    tx: Connection, keys: MasterKeys, campaign: StoredCampaign
-) -> dict[Arm, Subject]:
-    plan, contract = campaign.plan, campaign.plan.evaluation_contract
-    revision = find_revision(tx, plan.agent_id, plan.agent_revision)
-    assert revision is not None
-    tested = find_remediation(tx, campaign) if plan.policy_candidate_id else None
-    setups = load_setups(tx, keys, campaign.organization_id, revision, contract, tested)
-    return {
-        arm: Subject(plan.binding_id, plan.model, setup, contract.operational_criteria)
-        for arm, setup in setups.items()
-    }
+    def _record(
+        self, tx: Connection, verdict: Verdict, sealed_trace: bytes, steps: list[str]
+    ) -> None:
+        scored = {"passed": verdict.passed, "verdict": msgspec.to_builtins(verdict)}
+        tx.execute(
+            _COMPLETE, {"trajectory": verdict.trajectory_id, "sealed_trace": sealed_trace, **scored}
+        )
+        forget_steps(tx, self._campaign.id, steps)
 
 
 def _list_pending(tx: Connection, campaign_id: str) -> list[_Pending]:
@@ -114,18 +115,3 @@ def _list_pending(tx: Connection, campaign_id: str) -> list[_Pending]:
         trajectories.c.campaign_id == campaign_id, trajectories.c.status == "pending"
     )
     return fetch_all(tx, query.order_by(trajectories.c.position), _Pending)
-
-
-def _find_task(tx: Connection, trajectory_id: str) -> bytes | None:
-    """None once the campaign is cancelled."""
-    pending = trajectories.c.id == trajectory_id, trajectories.c.status == "pending"
-    sealed: bytes | None = tx.scalar(
-        select(sessions.c.sealed_task).join(trajectories).where(*pending)
-    )
-    return sealed
-
-
-def _record(tx: Connection, verdict: Verdict, sealed_trace: bytes) -> None:
-    pending = update(trajectories).filter_by(id=verdict.trajectory_id, status="pending")
-    scored = {"passed": verdict.passed, "verdict": msgspec.to_builtins(verdict)}
-    tx.execute(pending, {"status": "completed", "sealed_trace": sealed_trace, **scored})

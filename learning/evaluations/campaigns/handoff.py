@@ -3,7 +3,11 @@
 from sqlalchemy import Connection
 
 from learning.calls.model import WaitingError
-from learning.evaluations.campaigns.remediations import Remediation, load_remediation, move
+from learning.evaluations.campaigns.remediations import (
+    Remediation,
+    load_remediation,
+    move_remediation,
+)
 from learning.judges.proposals import RuleEdit
 from learning.policies.access import open_policy, require_intake
 from learning.release.candidate import Candidate, Source
@@ -49,7 +53,9 @@ def hand_off(
         raise ConflictError(waiting.message, code=waiting.code) from None
     candidate, grader = _merged(remediation, in_force), current_judge(tx, policy).grader
     release = open_release(tx, keys, trusted, policy, candidate, grader, at_ms)
-    move(tx, candidate_id, "handed_off", at_ms, release_id=release.id, handed_off_by=actor.name)
+    move_remediation(
+        tx, candidate_id, "handed_off", at_ms, release_id=release.id, handed_off_by=actor.name
+    )
     return load_remediation(tx, organization_id, candidate_id)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from learning.evaluations.campaigns.package import Json, evidence_ids
+from learning.evaluations.campaigns.package import Json, OperationalCriteria, evidence_ids
 from learning.evaluations.campaigns.tools import ToolReceipt
 from learning.policies.agents import Tool
 
@@ -37,7 +37,8 @@ class Setup(msgspec.Struct, frozen=True):
     instruction: str
     tools: tuple[Tool, ...]
     stateful: bool
-    max_output_tokens: int
+    limits: OperationalCriteria
+    # The rules of the remediation candidate that a backtest is for.
     remediation: str = ""
 
 
@@ -63,7 +64,7 @@ def tool_response(call_id: str | None, receipt: ToolReceipt) -> Json:
 
 
 def request_body(setup: Setup, turns: Sequence[Json], *, may_call_tools: bool) -> bytes:
-    config: Json = {"maxOutputTokens": setup.max_output_tokens}
+    config: Json = {"maxOutputTokens": setup.limits.max_output_tokens}
     body = {
         "systemInstruction": {"parts": [{"text": text} for text in instructions(setup)]},
         "contents": turns,

@@ -1,20 +1,20 @@
 """Remediation candidates: proposed by a failed campaign, and settled by one held-out backtest."""
 
+from collections import Counter
 from typing import Literal
 
 import msgspec
 from sqlalchemy import Connection, insert, select, update
 
 from learning.evaluations.campaigns.campaign import Decision, StoredCampaign
-from learning.evaluations.campaigns.clusters import cluster_failures, rule_for
-from learning.evaluations.campaigns.results import load_sessions
-from learning.evaluations.campaigns.tables import remediations
+from learning.evaluations.campaigns.clusters import cluster_id, rule_for
+from learning.evaluations.campaigns.tables import remediations, trajectories
 from learning.release.candidate import SkillRule
 from ledger.accounts.actors import Actor
 from ledger.accounts.organizations import get_organization
-from ledger.database.rows import View, fetch_all, fetch_one, new_id
+from ledger.database.rows import View, fetch_one, new_id
 from ledger.errors import ConflictError, NotFoundError
-from ledger.paging import check_page_size, newest_after
+from ledger.paging import check_page_size, newest_page
 
 RemediationState = Literal["proposed", "backtesting", "validated", "rejected", "handed_off"]
 
@@ -59,11 +59,9 @@ class RemediationPage(View, frozen=True):
 
 def propose_remediation(tx: Connection, campaign: StoredCampaign, at_ms: int) -> None:
     """One candidate for all that the primary arm failed, since a pass needs all of it mended."""
-    primary = campaign.plan.evaluation_contract.comparison.primary_arm
     rules = [
-        SkillRule(f"campaign-{cluster.cause}", text, (cluster.id,))
-        for cluster in cluster_failures(campaign.id, load_sessions(tx, campaign.id))
-        if primary in cluster.trajectory_counts and (text := rule_for(cluster.cause))
+        SkillRule(f"campaign-{cause}", rule_for(cause), (cluster_id(campaign.id, cause),))
+        for cause, _ in _count_breaches(tx, campaign).most_common()
     ]
     if rules:
         tx.execute(
@@ -79,24 +77,37 @@ def propose_remediation(tx: Connection, campaign: StoredCampaign, at_ms: int) ->
         )
 
 
+def _count_breaches(tx: Connection, campaign: StoredCampaign) -> Counter[str]:
+    """By gate or requirement. A trajectory with no answer is for the agent's owner to mend."""
+    verdict = trajectories.c.verdict
+    failed = select(verdict["failures"]).where(
+        trajectories.c.campaign_id == campaign.id,
+        trajectories.c.arm == campaign.plan.primary_arm,
+        ~trajectories.c.passed,
+        verdict["failureState"].as_string().is_(None),
+    )
+    failures = tx.scalars(failed.order_by(trajectories.c.position))
+    return Counter(cause for some in failures for cause in dict.fromkeys(f["id"] for f in some))
+
+
 def bind_backtest(tx: Connection, candidate_id: str, backtest: StoredCampaign) -> None:
     test_revision = backtest.plan.test_revision
     locked = load_remediation(tx, backtest.organization_id, candidate_id, lock=True)
     locked.require_testable(test_revision)
     bound = {"test_revision": test_revision, "backtest_id": backtest.id}
-    move(tx, candidate_id, "backtesting", backtest.launched_at_ms, **bound)
+    move_remediation(tx, candidate_id, "backtesting", backtest.launched_at_ms, **bound)
 
 
 def settle_backtest(
     tx: Connection, candidate_id: str, decision: Decision | None, at_ms: int
 ) -> None:
     if decision is None:
-        move(tx, candidate_id, "proposed", at_ms)
+        move_remediation(tx, candidate_id, "proposed", at_ms)
     else:
-        move(tx, candidate_id, "validated" if decision == "pass" else "rejected", at_ms)
+        move_remediation(tx, candidate_id, "validated" if decision == "pass" else "rejected", at_ms)
 
 
-def move(
+def move_remediation(
     tx: Connection, candidate_id: str, state: RemediationState, at_ms: int, **columns: str
 ) -> None:
     ours = update(remediations).filter_by(id=candidate_id)
@@ -111,9 +122,8 @@ def list_remediations(
     get_organization(tx, actor, organization_id)
     check_page_size(limit)
     query = select(remediations).filter_by(organization_id=organization_id)
-    query = newest_after(tx, query, remediations.c.created_at_ms, remediations.c.id, cursor)
-    found = fetch_all(tx, query.limit(limit + 1), Remediation)
-    return RemediationPage(found[:limit], found[limit - 1].id if found[limit:] else None)
+    time = remediations.c.created_at_ms
+    return RemediationPage(*newest_page(tx, query, time, Remediation, limit, cursor))
 
 
 def find_remediation(tx: Connection, campaign: StoredCampaign) -> Remediation | None:

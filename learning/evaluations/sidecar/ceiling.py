@@ -2,7 +2,8 @@
 
 from sqlalchemy import Connection
 
-from learning.evaluations.judging import Hindrance, rubric_in_force
+from learning.calls.blockers import Problem
+from learning.evaluations.judging import rubric_in_force
 from learning.evaluations.sidecar.examining import Capture
 from learning.evaluations.sidecar.records import Commission, Outcome
 from learning.policies.tariffs import tariff_of
@@ -34,7 +35,7 @@ def commission_score(
     return commission, Outcome(finished_at_ms=at_ms, failure=failure) if failure else None
 
 
-def over_ceiling(commission: Commission, verb: str, microusd: int) -> Hindrance | None:
+def over_ceiling(commission: Commission, verb: str, microusd: int) -> Problem | None:
     credits, ceiling = credits_of(microusd), commission.ceiling_credits
     message = f"Scoring {verb} {credits} credits, and `semanticMaxCredits` is {ceiling}."
-    return Hindrance("ceiling_exceeded", message) if credits > ceiling else None
+    return Problem("ceiling_exceeded", message) if credits > ceiling else None

@@ -15,7 +15,7 @@ from learning.evaluations.sidecar.event import (
     GeminiUsage,
     SidecarEvent,
 )
-from learning.evaluations.sidecar.images import Album, ImageReceipt
+from learning.evaluations.sidecar.images import EventImages, ImageReceipt
 from learning.evidence.exchange import Exchange
 from learning.evidence.keys import EndpointKeys
 from learning.judges.cases import Case
@@ -52,20 +52,20 @@ class Capture(View, frozen=True):
 
 def examine(keys: EndpointKeys, event: SidecarEvent) -> tuple[Capture, Exchange]:
     request, response = map(msgspec.to_builtins, (event.gemini_request, event.gemini_response))
-    album, texts = Album(), []
+    images, texts = EventImages(), []
     for index, (place, part, plain) in enumerate(_parts(event, request, response)):
         if index == MAX_PARTS:
             raise InvalidError(f"An event can have {MAX_PARTS} parts in all.")
         if len(plain) != 1:
             raise InvalidError(f"The part at `{place}` must have exactly one field.")
         if part.inline_data:
-            plain["inlineData"] = msgspec.to_builtins(album.add_inline(place, part.inline_data))
+            plain["inlineData"] = msgspec.to_builtins(images.add_inline(place, part.inline_data))
         elif part.file_data:
-            plain["fileData"] = msgspec.to_builtins(album.add_reference(place, part.file_data))
+            plain["fileData"] = msgspec.to_builtins(images.add_reference(place, part.file_data))
         else:
             text = _encode(plain) if part.text is None else part.text.encode()
             texts.append(TextReceipt(place, keys.digest(text).hex(), len(text)))
-    if event.semantic and any(each.uri for each in album.receipts):
+    if event.semantic and any(each.uri for each in images.receipts):
         raise InvalidError(
             "The gateway fetches no URL, so it cannot score an image that is only a reference. "
             "Send its bytes as `inlineData`.",
@@ -81,7 +81,7 @@ def examine(keys: EndpointKeys, event: SidecarEvent) -> tuple[Capture, Exchange]
         content_policy=event.content_policy,
         provider_usage=event.gemini_response.usage_metadata,
         texts=texts,
-        images=album.receipts,
+        images=images.receipts,
         redacted_secrets=redactor.secrets,
         checks=checks,
     )

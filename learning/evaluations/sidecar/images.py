@@ -34,8 +34,8 @@ class ImageReceipt(View, frozen=True):
     uri_redacted: bool = False
 
 
-class Album:
-    """Takes one event's images in turn."""
+class EventImages:
+    """Checks one event's images in turn, against the limits on all of them together."""
 
     def __init__(self) -> None:
         self.receipts: list[ImageReceipt] = []

@@ -6,17 +6,13 @@ from typing import Literal
 import msgspec
 from sqlalchemy import Connection, select
 
-from learning.evaluations.judging import (
-    Hindrance,
-    JudgeReceipt,
-    JudgeUsage,
-    SemanticVerdict,
-    read_blocker,
-)
+from learning.calls.blockers import Problem, read_blockers
+from learning.evaluations.judging import JudgeReceipt, JudgeUsage, SemanticVerdict
 from learning.evaluations.sidecar.event import CONTRACT, Contract
 from learning.evaluations.sidecar.examining import Capture
 from learning.evaluations.sidecar.records import (
     SCORING_JOB,
+    Commission,
     EventStatus,
     Outcome,
     Ruling,
@@ -34,7 +30,8 @@ from ledger.accounts.vault import MasterKeys
 from ledger.database.rows import View, fetch_all
 from ledger.errors import NotFoundError
 from ledger.money import MICROUSD_PER_CREDIT
-from ledger.paging import MAX_SHORT_PAGE_SIZE, check_page_size
+from ledger.paging import MAX_SHORT_PAGE_SIZE, ForeignCursorError, check_page_size
+from ledger.runs.ids import is_run_id
 
 
 class DimensionScore(Ruling, frozen=True):
@@ -80,8 +77,8 @@ class SidecarReceipt(Capture, frozen=True, kw_only=True):
     evidence_revision: str | None
     semantic: SemanticResult
     billing: SidecarBilling
-    blocker: Hindrance | None
-    failure: Hindrance | None
+    blocker: Problem | None
+    failure: Problem | None
 
 
 class SidecarReceiptPage(View, frozen=True):
@@ -117,6 +114,8 @@ def list_events(
     check_page_size(limit, MAX_SHORT_PAGE_SIZE)
     query = select(events).filter_by(organization_id=organization_id)
     if cursor is not None:
+        if not is_run_id(cursor):
+            raise ForeignCursorError
         query = query.where(events.c.id < cursor)
     found = fetch_all(tx, query.order_by(events.c.id.desc()).limit(limit + 1), StoredEvent)
     page = receipts_of(tx, keys, found[:limit], at_ms) if found else []
@@ -132,17 +131,19 @@ def receipts_of(
     places = locate_members(tx, owner_id, kept, at_ms) if kept else {}
     note_ids = (each.outcome.note_id for each in found if each.outcome)
     notes = Reader(tx, keys, owner_id, at_ms).read(note_ids, dict[str, str]) if keys else {}
+    pending = [each.id for each in found if each.status == "pending"]
+    blockers = read_blockers(tx, SCORING_JOB, pending) if pending else {}
     receipts = []
     for event in found:
         note = notes.get(event.outcome.note_id or "") if event.outcome else None
         member = places[event.id].member if event.id in places else None
-        blocker = read_blocker(tx, SCORING_JOB, event.id) if event.status == "pending" else None
-        receipts.append(_receipt(event, member, note if isinstance(note, dict) else {}, blocker))
+        reasons = note if isinstance(note, dict) else {}
+        receipts.append(_receipt(event, member, reasons, blockers.get(event.id)))
     return receipts
 
 
 def _receipt(
-    event: StoredEvent, member: Member | None, reasons: dict[str, str], blocker: Hindrance | None
+    event: StoredEvent, member: Member | None, reasons: dict[str, str], blocker: Problem | None
 ) -> SidecarReceipt:
     outcome = event.outcome
     finished_at_ms = outcome.finished_at_ms if outcome else event.received_at_ms
@@ -163,7 +164,7 @@ def _receipt(
         evidence_policy_id=member.consent_id if member else None,
         evidence_revision=member.source_hash if member else None,
         semantic=_semantic(event, reasons),
-        billing=_billing(event, outcome),
+        billing=_billing(event.commission, outcome),
         blocker=blocker,
         failure=outcome.failure if outcome else None,
     )
@@ -190,8 +191,8 @@ def _score(ruling: Ruling, reason: str | None) -> DimensionScore:
     return DimensionScore(ruling.dimension, ruling.verdict, ruling.severe, number, reason)
 
 
-def _billing(event: StoredEvent, outcome: Outcome | None) -> SidecarBilling:
-    if (commission := event.commission) is None:
+def _billing(commission: Commission | None, outcome: Outcome | None) -> SidecarBilling:
+    if commission is None:
         return SidecarBilling()
     if outcome is None:
         return SidecarBilling(commission.ceiling_credits, commission.funding, cost_microusd=None)

@@ -5,8 +5,9 @@ from typing import Literal
 import msgspec
 from sqlalchemy import Connection, delete, select, update
 
+from learning.calls.blockers import Problem
 from learning.calls.tables import jobs
-from learning.evaluations.judging import Hindrance, JudgeUsage, Rubric
+from learning.evaluations.judging import JudgeUsage, Rubric
 from learning.evaluations.sidecar.examining import Capture
 from learning.evaluations.sidecar.tables import events
 from learning.judges.grading import Verdict
@@ -43,7 +44,7 @@ class Ruling(View, frozen=True):
 
 class Outcome(View, frozen=True, kw_only=True):
     finished_at_ms: int
-    failure: Hindrance | None
+    failure: Problem | None
     rulings: tuple[Ruling, ...] = ()
     # Of the reasons, by dimension.
     note_id: str | None = None

@@ -6,19 +6,11 @@ import msgspec
 from sqlalchemy import Connection, select
 
 from learning.calls import steps
+from learning.calls.blockers import Problem
 from learning.calls.limits import Limit, Payer
-from learning.calls.model import (
-    Answer,
-    Ask,
-    BudgetEmptyError,
-    ModelCall,
-    PausedError,
-    ProviderBusyError,
-    UncertainCallError,
-)
+from learning.calls.model import Answer, Ask, ModelCall, UncertainCallError
 from learning.calls.tables import steps as paid_steps
 from learning.calls.work import Workshop
-from learning.evaluations.judging import Hindrance, require_spending_granted
 from learning.evaluations.sidecar.ceiling import over_ceiling
 from learning.evaluations.sidecar.charging import CALLS_KEY, adjust, read_bill
 from learning.evaluations.sidecar.records import (
@@ -29,6 +21,7 @@ from learning.evaluations.sidecar.records import (
     load_event,
     save_outcome,
 )
+from learning.evaluations.spending import BINDING_WAITS, require_spending_granted
 from learning.evidence.members import MissingEvidenceError, open_evidence
 from learning.evidence.notes import Note, write_notes
 from learning.judges.cases import case_of, output_of
@@ -62,18 +55,18 @@ async def score_event(workshop: Workshop, event_id: str) -> int | None:
 
 async def _attempt(
     workshop: Workshop, event: StoredEvent, commission: Commission
-) -> tuple[Mapping[str, Mark], Hindrance | None]:
+) -> tuple[Mapping[str, Mark], Problem | None]:
     try:
         return await _grade(workshop, event, commission), None
     except (_UnscoredError, MissingEvidenceError) as error:
-        return {}, Hindrance(error.code, str(error))
+        return {}, Problem(error.code, str(error))
     except UncertainCallError:
         message = "The judge's answer was lost. Google may have charged, so it is not asked again."
-        return {}, Hindrance("scoring_interrupted", message)
-    except (BudgetEmptyError, ProviderBusyError, PausedError) as wait:
+        return {}, Problem("scoring_interrupted", message)
+    except BINDING_WAITS as wait:
         if workshop.now_ms() < event.received_at_ms + PATIENCE_MS:
             raise
-        return {}, Hindrance("judge_unavailable", f"It waited for a day. {wait.message}")
+        return {}, Problem("judge_unavailable", f"It waited for a day. {wait.message}")
 
 
 async def _grade(workshop: Workshop, event: StoredEvent, commission: Commission) -> dict[str, Mark]:
@@ -101,7 +94,7 @@ def _asker(workshop: Workshop, event: StoredEvent, commission: Commission) -> As
     owner_id, spent_microusd = event.organization_id, 0
 
     def limits(tx: Connection, at_ms: int) -> list[Limit]:
-        # Reconciled before this job came back to it, the lost call would be paid for again.
+        # A lost call is never asked again, even if it has been reconciled since.
         lost = select(paid_steps.c.uncertain_run_id).filter_by(job_id=event.id)
         if run_id := next(filter(None, tx.scalars(lost).all()), None):
             raise UncertainCallError(run_id, at_ms)
@@ -131,7 +124,7 @@ def _finish(
     event: StoredEvent,
     commission: Commission,
     marks: Mapping[str, Mark],
-    failure: Hindrance | None,
+    failure: Problem | None,
 ) -> Outcome:
     at_ms = workshop.now_ms()
     run_ids = sorted(tx.scalars(select(paid_steps.c.run_id).filter_by(job_id=event.id)))

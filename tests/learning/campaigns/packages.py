@@ -7,19 +7,20 @@ import msgspec
 
 from gateway.simulator.model.agent import envelope_for
 from gateway.simulator.prompts import Turn
-from learning.evaluations.campaigns import catalog, lifecycle
+from learning.evaluations.campaigns import catalog
 from learning.evaluations.campaigns.campaign import CampaignRequest
+from learning.evaluations.campaigns.drafts import read_draft
 from learning.evaluations.campaigns.driver import advance_campaign
+from learning.evaluations.campaigns.launching import launch_campaign
 from learning.evaluations.campaigns.package import package_template
-from learning.evaluations.campaigns.preflight import preflight_campaign, read_draft
+from learning.evaluations.campaigns.preflight import preflight_campaign
 from learning.policies.agents import Behaviour, create_agent, revise_agent
 from learning.policies.editing import create_policy
 from learning.policies.enrolment import enable_learning
-from ledger.accounts.actors import Actor
 from ledger.accounts.endpoints import create_endpoint, get_endpoint
 from tests.learning.workshop import Clock, FunctionModels, open_workshop
+from tests.ledger.books import OPERATOR
 
-OPERATOR = Actor("test", "operator")
 MODEL = "gemini-3.8-flash"
 DIRECT, STATEFUL, BACKTEST = "direct_baseline", "stateful_dharma_runtime", "held_out_backtest"
 LOOKUP = {"name": "lookup", "description": "Finds an order.", "parameters": {"type": "object"}}
@@ -114,11 +115,12 @@ class Lab:
         return read_draft(msgspec.convert(request_for(self.agent.id, changes), CampaignRequest))
 
     def preflight(self, changes=None):
-        return self.read(preflight_campaign, self.keys, self.draft(changes), self.clock())
+        caller = self.database, OPERATOR, self.org, self.keys
+        return preflight_campaign(*caller, self.draft(changes), self.clock())
 
-    async def launch(self, changes=None):
-        launching = self.keys, self.draft(changes), None, self.clock()
-        return (await self.write(lifecycle.launch_campaign, *launching)).id
+    async def launch(self, changes=None, mutation=None):
+        caller = self.database, OPERATOR, self.org, self.keys
+        return (await launch_campaign(*caller, self.draft(changes), mutation, self.clock())).id
 
     async def finish(self, campaign_id):
         await advance_campaign(self.workshop, campaign_id)

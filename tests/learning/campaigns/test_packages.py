@@ -3,9 +3,9 @@ import msgspec
 import pytest
 
 from learning.evaluations.campaigns.campaign import CampaignRequest
+from learning.evaluations.campaigns.drafts import read_draft
 from learning.evaluations.campaigns.faults import FaultsError
 from learning.evaluations.campaigns.package import HARD_GATES, package_schema
-from learning.evaluations.campaigns.preflight import read_draft
 from tests.learning.campaigns.packages import (
     BACKTEST,
     DIRECT,

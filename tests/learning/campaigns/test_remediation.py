@@ -4,6 +4,7 @@ from learning.evaluations.campaigns.faults import FaultsError
 from learning.evaluations.campaigns.handoff import hand_off
 from learning.evaluations.campaigns.lifecycle import cancel_campaign
 from learning.evaluations.campaigns.remediations import list_remediations
+from learning.policies.mutations import mutation_of
 from learning.release.release import open_candidate, release_in_flight
 from learning.skills.publishing import list_skills, publish_skill
 from ledger.errors import ConflictError
@@ -53,7 +54,9 @@ async def test_a_candidate_gets_one_backtest_on_one_held_out_revision(lab):
     with pytest.raises(FaultsError, match="needs scenarios that its source did not have"):
         await lab.preflight(backtest | {"tasks.1": ...})
 
-    campaign_id = await lab.launch(backtest)
+    keyed = mutation_of("a-key-of-sixteen", "launch")
+    campaign_id = await lab.launch(backtest, keyed)
+    assert await lab.launch(backtest, keyed) == campaign_id
     with pytest.raises(ConflictError, match="is backtesting"):
         await lab.launch(backtest)
     await lab.write(cancel_campaign, campaign_id, lab.clock())

@@ -5,27 +5,31 @@ import pytest
 from sqlalchemy import func, select
 
 from gateway.schema import metadata
+from learning.calls.blockers import wake_reconciled
 from learning.calls.ceilings import set_ceilings
 from learning.calls.model import BudgetEmptyError, PausedError, ProviderBusyError
 from learning.calls.tables import steps
 from learning.calls.work import CONCURRENT_STEPS
 from learning.calls.worker import Worker
 from learning.evaluations.campaigns import catalog, lifecycle, results
-from learning.evaluations.campaigns.driver import advance_campaign, tend_campaigns
+from learning.evaluations.campaigns.driver import advance_campaign
 from learning.evaluations.campaigns.faults import FaultsError
-from learning.evaluations.campaigns.tools import register_tool
+from learning.evaluations.campaigns.launching import RETENTION_MS
 from learning.policies.agents import Tool, create_agent
 from learning.policies.enrolment import enable_learning
+from learning.policies.tool_adapters import register_tool
 from ledger.accounts.bindings import create_binding
 from ledger.accounts.endpoints import change_endpoint
 from ledger.accounts.organizations import OrganizationChange, change_organization
 from ledger.budgets.caps import CapChange
-from ledger.errors import ConflictError, LedgerError
+from ledger.errors import ConflictError
 from ledger.paging import ForeignCursorError
 from ledger.runs.reconciliation import Decision, reconcile
 from ledger.runs.tables import unresolved
+from tests.database_dump import every_row
 from tests.learning.archive import embedded
 from tests.learning.campaigns.packages import DIRECT, LOOKUP, STATEFUL, simulated_agent, template
+from tests.learning.refusals import code_of
 
 LIMITS = "evaluationContract.operationalCriteria"
 ALONE = {
@@ -38,16 +42,6 @@ ALONE = {
 def reply(*parts, finish="STOP", **more):
     candidate = {"content": {"role": "model", "parts": list(parts)}, "finishReason": finish}
     return json.dumps({"candidates": [candidate], **more}).encode()
-
-
-def everything(tx):
-    return repr([tx.execute(select(table)).all() for table in metadata.sorted_tables])
-
-
-async def code_of(refused):
-    with pytest.raises(LedgerError) as refusal:
-        await refused
-    return refusal.value.code
 
 
 async def trace_of(lab, report):
@@ -75,7 +69,7 @@ async def test_hidden_truth_reaches_no_prompt_or_read_and_no_content_is_stored_i
     )
     verdicts = await lab.read(results.list_trajectories, report.campaign.id, 50)
     sent, trace = repr(lab.models.sent), repr(await trace_of(lab, report))
-    stored = await lab.database.read(everything)
+    stored = str(await lab.database.read(every_row))
 
     assert report.remediation.rules
     assert "SHOWN" in sent
@@ -119,9 +113,9 @@ async def test_both_arms_see_the_same_task_and_results_are_paged_and_clustered(l
 
 @embedded
 async def test_preflight_is_free_and_checks_authority(lab):
-    before = await lab.database.read(everything)
+    before = await lab.database.read(every_row)
     plan = await lab.preflight()
-    assert (await lab.database.read(everything), lab.models.sent) == (before, [])
+    assert (await lab.database.read(every_row), lab.models.sent) == (before, [])
     assert (plan.task_count, plan.trajectory_count, len(plan.hard_gates)) == (2, 4, 6)
     assert plan.maximum_microusd == plan.maximum_credits * 200
 
@@ -211,7 +205,7 @@ async def test_an_uncertain_call_blocks_only_its_trajectory_until_it_is_reconcil
     campaign_id = await lab.launch()
 
     async def work():
-        await tend_campaigns(lab.database, lab.clock())
+        await wake_reconciled(lab.database, ["campaign"], lab.clock())
         await worker.step()
         await worker.finish()
         return await lab.read(catalog.read_campaign, campaign_id)
@@ -219,6 +213,8 @@ async def test_an_uncertain_call_blocks_only_its_trajectory_until_it_is_reconcil
     blocked, sent = await work(), len(lab.models.sent)
     assert (blocked.blocker.code, blocked.uncertain_microusd) == ("uncertain_call", 1000)
     assert sum(each.unscored for each in blocked.results) == 1
+    # The answers of the trajectories that are scored have gone already.
+    assert await lab.database.read(lambda tx: tx.scalar(func.count(steps.c.step))) == 1
     lab.clock.advance(3_600_000)
     assert (await work(), len(lab.models.sent)) == (blocked, sent)
 
@@ -301,8 +297,8 @@ async def test_cancelling_stops_the_calls_and_expiry_erases_the_content(lab):
     assert report.campaign.cost_microusd == 100 * len(lab.models.sent) <= 200
     assert await lab.database.read(lambda tx: tx.scalar(func.count(steps.c.step))) == 0
 
-    assert not await tend_campaigns(lab.database, lab.clock())
-    while await tend_campaigns(lab.database, lab.clock() + lifecycle.RETENTION_MS):
+    assert not await lifecycle.expire_campaign(lab.database, lab.clock())
+    while await lifecycle.expire_campaign(lab.database, lab.clock() + RETENTION_MS):
         pass
     with pytest.raises(ConflictError, match="erased"):
         await trace_of(lab, finished)

@@ -135,10 +135,10 @@ class Bureau:
                 return {each.trajectory_id: each for each in items}
 
     async def failures(self, window_id=None):
-        return (await self.open(failures.list_failures, failures.WindowChoice(window_id, 10))).items
+        return (await self.open(failures.list_failures, catalog.WindowChoice(window_id, 10))).items
 
     async def rules(self, window_id=None):
-        choice = failures.WindowChoice(window_id, 10)
+        choice = catalog.WindowChoice(window_id, 10)
         return (await self.open(failures.list_proposed_rules, choice)).items
 
     def withdraw(self, **target):

@@ -20,29 +20,23 @@ from learning.release.traffic import Traffic
 from ledger.accounts.bindings import create_binding
 from ledger.accounts.endpoints import create_endpoint
 from ledger.budgets.caps import CapChange
-from ledger.errors import LedgerError
 from ledger.runs.reconciliation import Decision, Selection, reconcile_all
 from tests.desk import simulated
 from tests.learning.archive import Archive, chat, embedded
 from tests.learning.evaluations.bureau import KEPT, SCORED, event_with, inline, reply_with
+from tests.learning.refusals import code_of
 from tests.ledger.books import OPERATOR
 
 ANSWER = json.dumps(reply_with({"text": "Yes."})).encode()
 
 
-async def refusal(work):
-    with pytest.raises(LedgerError) as raised:
-        await work
-    return raised.value.code
-
-
 async def test_a_window_is_exact_and_what_it_leaves_carries_forward(bureau):
     older, newer = await bureau.stock(2), await bureau.stock(3)
     await bureau.submit(event_with())
-    assert await refusal(bureau.request()) == "window_incomplete"
+    assert await code_of(bureau.request()) == "window_incomplete"
 
     first = await bureau.request(trajectoryTarget=3)
-    assert await refusal(bureau.request(trajectoryTarget=3)) == "window_incomplete"
+    assert await code_of(bureau.request(trajectoryTarget=3)) == "window_incomplete"
     newest = await bureau.stock(1)
     twins = (bureau.request(trajectoryTarget=3) for _ in range(2))
     outcomes = await asyncio.gather(*twins, return_exceptions=True)
@@ -122,8 +116,8 @@ async def test_a_scope_takes_its_own_trajectories_and_each_stays_on_its_binding(
         on_own = {each in of_agent | of_own for each in call.member_ids}
         assert on_own == {call.binding_id == binding.id}
     unknown, empty = {"mode": "endpoints", "endpointIds": ["other"]}, {"mode": "agents"}
-    assert await refusal(bureau.request(scope=unknown)) == "not_found"
-    assert await refusal(bureau.request(scope=empty)) == "invalid_request"
+    assert await code_of(bureau.request(scope=unknown)) == "not_found"
+    assert await code_of(bureau.request(scope=empty)) == "invalid_request"
 
 
 async def test_analysis_reads_nothing_reserved_and_takes_nothing_from_learning(
@@ -143,7 +137,7 @@ async def test_analysis_reads_nothing_reserved_and_takes_nothing_from_learning(
         await bureau.submit(event_with(**KEPT, geminiRequest=json.loads(chat(text))))
     reported = await bureau.stock(1)
 
-    assert await refusal(bureau.request(trajectoryTarget=5)) == "window_incomplete"
+    assert await code_of(bureau.request(trajectoryTarget=5)) == "window_incomplete"
     window = await bureau.analyse(trajectoryTarget=4)
 
     assert (await bureau.trajectories()).keys() == {*learning, *reported}
@@ -165,24 +159,30 @@ async def test_a_window_stops_at_its_ceiling_and_a_retry_pays_for_nothing_twice(
 
     assert (stopped.failure.code, stopped.cost_microusd) == ("ceiling_reached", 450)
     assert stopped.summary.insufficient_evidence in (1, 16)
-    assert await refusal(bureau.request(**retry)) == "ceiling_reached"
-    assert await refusal(bureau.request(**retry, trajectoryTarget=3)) == "invalid_request"
+    assert await code_of(bureau.request(**retry)) == "ceiling_reached"
+    assert await code_of(bureau.request(**retry, trajectoryTarget=3)) == "invalid_request"
 
     done = await bureau.analyse(**retry, maximumCredits=50)
 
     assert (done.window_id, done.status, done.failure) == (stopped.window_id, "completed", None)
     bodies = [call.body for call in bureau.models.sent]
     assert len(bodies) == len(set(bodies)) == 3
-    assert await refusal(bureau.request(**retry, maximumCredits=99)) == "window_finished"
+    assert await code_of(bureau.request(**retry, maximumCredits=99)) == "window_finished"
 
 
 @embedded
-async def test_a_window_waits_out_the_operators_ceiling(bureau):
-    await bureau.stock(1)
+async def test_a_window_waits_out_the_operators_ceiling_and_tries_one_part_meanwhile(
+    bureau, monkeypatch
+):
+    monkeypatch.setattr(opening, "WINDOW_SIZE", 1)
+    quote, quoted = bureau.models.quote, []
+    monkeypatch.setattr(bureau.models, "quote", lambda *call: quoted.append(call) or quote(*call))
+    await bureau.stock(3)
     await bureau.write(set_ceilings, CapChange(daily_microusd=0), bureau.clock())
-    window_id = await bureau.request(trajectoryTarget=1)
+    window_id = await bureau.request(trajectoryTarget=3)
     with pytest.raises(BudgetEmptyError, match="daily ceiling"):
         await bureau.advance(window_id)
+    assert len(quoted) == 1
 
     await bureau.write(set_ceilings, CapChange(daily_microusd=10**6), bureau.clock())
 
@@ -199,7 +199,7 @@ async def test_an_uncertain_call_holds_its_window_until_it_is_reconciled(bureau)
             await bureau.advance(window_id)
     waiting = await bureau.read(read_analysis, window_id)
     assert (waiting.maximum_credits, waiting.uncertain_microusd) == (5_000, 1_000)
-    assert await refusal(bureau.request(reprocessWindowId=window_id)) == "window_running"
+    assert await code_of(bureau.request(reprocessWindowId=window_id)) == "window_running"
 
     bureau.models.respond = simulated
     decision = Decision("release", "Not on the invoice.")
@@ -224,16 +224,16 @@ async def test_a_proposal_binds_later_decisions_once_it_is_activated_and_no_earl
         (1, "proposed", plain.window_id),
         (2, "proposed", pictured.window_id),
     ]
-    assert await refusal(move(plain, "retired")) == "invalid_transition"
+    assert await code_of(move(plain, "retired")) == "invalid_transition"
     await move(plain, "rejected")
-    assert await refusal(move(plain, "active")) == "invalid_transition"
+    assert await code_of(move(plain, "active")) == "invalid_transition"
     repeated = await bureau.analyse(reprocessWindowId=plain.window_id)
     assert repeated.proposed_contract_id == plain.proposed_contract_id
 
     active = await move(pictured, "active")
     starter = await bureau.write(install_starter_contract)
 
-    assert await refusal(move(pictured, "rejected")) == "invalid_transition"
+    assert await code_of(move(pictured, "rejected")) == "invalid_transition"
     assert len((await bureau.finish(earlier.event_id)).semantic.dimensions) == 3
     later = await bureau.score(event_with(**SCORED))
     assert later.semantic.dimensions[-1].dimension == "image-grounding"

@@ -7,7 +7,6 @@ import msgspec
 import pytest
 from sqlalchemy import select
 
-from gateway.schema import metadata
 from learning.calls.ceilings import set_ceilings
 from learning.calls.model import BudgetEmptyError, PausedError, ProviderBusyError
 from learning.calls.tables import jobs
@@ -26,6 +25,7 @@ from ledger.budgets.caps import CapChange
 from ledger.clock import DAY_MS
 from ledger.errors import LedgerError
 from ledger.runs.reconciliation import Decision, Selection, reconcile_all
+from tests.database_dump import every_row
 from tests.desk import simulated
 from tests.learning.archive import embedded
 from tests.learning.evaluations.bureau import (
@@ -37,6 +37,7 @@ from tests.learning.evaluations.bureau import (
     event_with,
     inline,
 )
+from tests.learning.refusals import code_of
 from tests.ledger.books import OPERATOR
 
 MIB = 1024 * 1024
@@ -46,10 +47,6 @@ JPEG, WEBP = b"\xff\xd8\xff\xe0 jpeg", b"RIFF\n\0\0\0WEBPVP8 "
 
 def rows(bureau, table):
     return bureau.database.read(lambda tx: tx.execute(select(table)).all())
-
-
-async def all_that_is_stored(bureau):
-    return repr([list(map(tuple, await rows(bureau, t))) for t in metadata.tables.values()])
 
 
 async def refusal(bureau, body, key=None):
@@ -82,7 +79,7 @@ async def test_by_default_an_event_is_free_and_leaves_only_hashes_and_lengths(bu
     ]
     assert event.images[-1].uri == "https://pictures.example/a.png"
     assert await bureau.event(event.event_id) == event
-    stored = await all_that_is_stored(bureau)
+    stored = str(await bureau.database.read(every_row))
     assert "t-1" in stored
     secrets = "parcel", "Troms", "hunter2", "=signed", images[0]["inlineData"]["data"]
     assert [each for each in secrets if each in stored] == []
@@ -161,7 +158,7 @@ async def test_a_score_is_charged_after_it_is_made_in_whole_credits(bureau):
     assert [each.id for each in event.checks if not each.passed] == ["secret_boundary"]
     worst = event.semantic.dimensions[0]
     assert (event.semantic.verdict, worst.dimension, worst.score) == ("fail", "source-support", 0)
-    assert worst.reason not in await all_that_is_stored(bureau)
+    assert worst.reason not in str(await bureau.database.read(every_row))
     judge = event.semantic.judge
     assert (judge.scorer, judge.model, judge.prompt_version) == ("generic_judge", call.model, 1)
     bill = event.billing
@@ -258,6 +255,19 @@ async def test_an_event_is_deleted_after_a_year_unless_its_job_lives(bureau):
     assert await bureau.database.write(records.expire_events, bureau.clock()) == 1
     left = (await bureau.open(list_events, 10, None)).items
     assert [each.event_id for each in left] == [recent.event_id, waiting.event_id]
+
+
+@embedded
+async def test_events_are_paged_newest_first_and_a_made_up_cursor_is_refused(bureau):
+    older = await bureau.submit(event_with())
+    bureau.clock.advance(1)
+    newer = await bureau.submit(event_with())
+
+    first = await bureau.open(list_events, 1, None)
+    last = await bureau.open(list_events, 1, first.next_cursor)
+
+    assert (first.items + last.items, last.next_cursor) == ([newer, older], None)
+    assert await code_of(bureau.open(list_events, 1, "page-2")) == "invalid_cursor"
 
 
 async def test_a_lost_answer_is_not_asked_again_and_its_reconciliation_is_waived(bureau):

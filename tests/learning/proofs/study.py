@@ -29,29 +29,32 @@ from ledger.accounts.organizations import OrganizationChange, change_organizatio
 from tests.desk import simulated
 from tests.learning.calibration.panel import shrink_sets
 from tests.learning.workshop import Clock, FunctionModels, open_workshop
+from tests.ledger.books import OPERATOR
 
-OPERATOR = Actor("test", "operator")
 MODEL = "gemini-3.8-flash"
 SMALL = {"development": 8, "reference": 5, "final": 7}
 
 
 @functools.cache
-def sample_lines():
-    return tuple(map(json.dumps, sample_cases()))
+def sample_lines(side_effect=False):
+    return tuple(map(json.dumps, sample_cases(int(side_effect), side_effect=side_effect)))
 
 
 @functools.cache
-def sample_file():
-    return read_case_file("\n".join(sample_lines()))
+def sample_file(side_effect=False):
+    return read_case_file("\n".join(sample_lines(side_effect)))
 
 
-def small_file(monkeypatch):
-    """The sample's first cases, and one reference of each kind. The command's tests have all."""
+def small_file(monkeypatch, side_effect=False):
+    """Some of the sample's cases, with one reference of each kind. The command's test has all."""
     shrink_sets(monkeypatch, SMALL["reference"])
     for module in ("lifecycle", "loading"):
         monkeypatch.setattr(f"learning.proofs.{module}.SET_SIZES", SMALL)
-    whole = sample_file()
-    kept = {f"{name}-{n + 1:03}" for name in ("development", "final") for n in range(SMALL[name])}
+    whole = sample_file(side_effect)
+    # The cases that a side effect harms come last.
+    first_final = 101 - SMALL["final"] if side_effect else 1
+    kept = {f"development-{n + 1:03}" for n in range(SMALL["development"])}
+    kept |= {f"final-{n + first_final:03}" for n in range(SMALL["final"])}
     kept |= {*{str(labels): case_id for case_id, labels in whole.labels.items()}.values()}
     return msgspec.structs.replace(whole, cases=[each for each in whole.cases if each.id in kept])
 

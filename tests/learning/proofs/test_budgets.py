@@ -3,15 +3,15 @@ import asyncio
 import msgspec
 import pytest
 
-from learning.calls.model import BudgetEmptyError, UncertainCallError
+from learning.calls.model import UncertainCallError
 from learning.proofs.continuation import Continuation, continue_budget, read_snapshot
 from learning.proofs.groups import attach_proof, list_groups
 from learning.proofs.lifecycle import cancel_proof
 from learning.proofs.paying import ModelMismatchError
 from learning.proofs.reading import read_proof
 from ledger.clock import DAY_MS
-from ledger.errors import ConflictError
 from tests.learning.archive import embedded
+from tests.learning.refusals import code_of
 from tests.ledger.books import Books, answered
 
 
@@ -24,12 +24,6 @@ async def join(study, group_id, budget_microusd=10**6):
 
 async def shared(study, proof_id):
     return msgspec.to_builtins((await study.read(read_proof, proof_id)).shared_budget)
-
-
-async def code_of(work):
-    with pytest.raises((BudgetEmptyError, ConflictError)) as refusal:
-        await work
-    return refusal.value.code
 
 
 async def add(study, proof_id, microusd, snapshot=None):

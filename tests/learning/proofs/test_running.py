@@ -2,7 +2,7 @@ import msgspec
 import pytest
 from sqlalchemy import select
 
-from learning.calls.leases import wake_reconciled
+from learning.calls.blockers import wake_reconciled
 from learning.calls.model import ModelCall
 from learning.calls.tables import earmarks, steps
 from learning.evidence.inspection import inspect_content
@@ -17,6 +17,7 @@ from learning.proofs.lifecycle import cancel_proof
 from learning.proofs.loading import add_cases
 from learning.proofs.membership import members_of
 from learning.proofs.proof import PROOF_JOB, load_proof
+from learning.proofs.reading import read_proof
 from learning.proofs.reports import read_report
 from learning.review.reviews import Review, begin_review
 from ledger.errors import ConflictError, InvalidError
@@ -24,7 +25,9 @@ from ledger.runs.reconciliation import Decision, reconcile
 from ledger.runs.tables import unresolved
 from tests.desk import simulated
 from tests.learning.archive import embedded
-from tests.learning.proofs.study import MODEL, OPERATOR, SMALL, chat, sample_file, small_file
+from tests.learning.proofs.study import MODEL, SMALL, chat, sample_file, small_file
+from tests.learning.refusals import code_of
+from tests.ledger.books import OPERATOR
 
 REFERENCES = SMALL["reference"]
 
@@ -45,12 +48,6 @@ def load(study, proof_id, *cases):
     return add_cases(study.database, *named, lambda _: None, given)
 
 
-async def code_of(work):
-    with pytest.raises(ConflictError) as refusal:
-        await work
-    return refusal.value.code
-
-
 async def rows(study, table):
     return await study.database.read(lambda tx: tx.execute(select(table)).all())
 
@@ -64,7 +61,8 @@ async def test_a_proof_is_funded_and_frozen_before_any_prompt_holds_a_final_case
     run_ids = [row.subject_id for row in await rows(study, unresolved)]
     released = run_ids, Decision("release", "Not billed."), study.clock()
     await study.database.write(reconcile, OPERATOR, study.owner, *released)
-    await wake_reconciled(study.database, PROOF_JOB, study.clock())
+    assert (await study.read(read_proof, proof_id)).blocker is None
+    await wake_reconciled(study.database, [PROOF_JOB], study.clock())
     waiting = await study.work(proof_id)
     assert (waiting.state, waiting.blocker.code) == ("developing", "proof_budget_reached")
     assert (waiting.calibration.graded, waiting.final_sealed) == (REFERENCES, True)
@@ -111,6 +109,20 @@ async def test_a_proof_is_funded_and_frozen_before_any_prompt_holds_a_final_case
     )
     with pytest.raises(ConflictError, match=r"Line \d+: .* has used it as a final case"):
         await unspent
+
+
+@embedded
+async def test_a_proof_fails_its_final_test_if_the_skill_harms_other_cases(study, monkeypatch):
+    proof_id = await study.launch(small_file(monkeypatch, side_effect=True))
+
+    ended = await study.work(proof_id)
+
+    place = study.admin, study.keys, study.owner, proof_id, study.clock()
+    results = (await study.database.read(read_report, *place)).results
+    assert (ended.state, ended.ending.code) == ("failed", "gates_failed")
+    assert "severe_regressions" in [each.name for each in ended.final.gates if not each.passed]
+    # Five are too many for the bar of 96, whatever the other cases do.
+    assert [each.shortfall for each in results.values()].count("ungrounded") >= 5
 
 
 async def test_nothing_can_read_review_or_send_a_sealed_case(study):

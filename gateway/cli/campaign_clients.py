@@ -13,9 +13,11 @@ from gateway.cli.choices import choose_organization
 from gateway.cli.session import Session
 from gateway.installation import open_installation
 from gateway.settings import Settings
-from learning.evaluations.campaigns import catalog, lifecycle
+from learning.evaluations.campaigns import catalog
 from learning.evaluations.campaigns.catalog import Campaign, CampaignReport
-from learning.evaluations.campaigns.preflight import CampaignPreflight, Draft, preflight_campaign
+from learning.evaluations.campaigns.drafts import Draft
+from learning.evaluations.campaigns.launching import launch_campaign
+from learning.evaluations.campaigns.preflight import CampaignPreflight, preflight_campaign
 from learning.policies.agents import Agent, list_agents
 from learning.policies.mutations import MIN_SHORT_KEY_LENGTH, mutation_of
 from ledger.clock import now_ms
@@ -27,7 +29,7 @@ TOKEN_VARIABLE = "DHARMA_ORG_TOKEN"
 _TIMEOUT_SECONDS = 60
 
 
-class Desk(Protocol):
+class Client(Protocol):
     async def agents(self) -> list[Agent]: ...
     async def preflight(self, draft: Draft) -> CampaignPreflight: ...
     async def launch(self, draft: Draft, key: str) -> Campaign: ...
@@ -36,7 +38,9 @@ class Desk(Protocol):
 
 
 @contextlib.asynccontextmanager
-async def open_desk(settings: Settings, url: str | None, org: str | None) -> AsyncIterator[Desk]:
+async def open_client(
+    settings: Settings, url: str | None, org: str | None
+) -> AsyncIterator[Client]:
     if url is None:
         async with open_installation(settings) as installation:
             session = Session(installation)
@@ -47,30 +51,29 @@ async def open_desk(settings: Settings, url: str | None, org: str | None) -> Asy
         raise InvalidError(f"--url needs the organization's id in --org, and a {TOKEN_VARIABLE}.")
     try:
         headers = {"authorization": f"Bearer {token}"}
-        client = httpx.AsyncClient(base_url=url, headers=headers, timeout=_TIMEOUT_SECONDS)
+        http = httpx.AsyncClient(base_url=url, headers=headers, timeout=_TIMEOUT_SECONDS)
     except httpx.InvalidURL:
         raise InvalidError("Write --url like https://gateway.example.com.") from None
-    async with client:
-        yield _Remote(client, org)
+    async with http:
+        yield _Remote(http, org)
 
 
 class _Local:
     def __init__(self, session: Session, organization_id: str) -> None:
         self._session = session
         self._org = organization_id
+        self._caller = session.database, session.actor, organization_id
         self._keys = session.keyring.master_keys()
 
     async def agents(self) -> list[Agent]:
         return await self._session.read(list_agents, self._org)
 
     async def preflight(self, draft: Draft) -> CampaignPreflight:
-        return await self._session.read(preflight_campaign, self._org, self._keys, draft, now_ms())
+        return await preflight_campaign(*self._caller, self._keys, draft, now_ms())
 
     async def launch(self, draft: Draft, key: str) -> Campaign:
         mutation = mutation_of(key, "launch", draft.request, min_length=MIN_SHORT_KEY_LENGTH)
-        return await self._session.write(
-            lifecycle.launch_campaign, self._org, self._keys, draft, mutation, now_ms()
-        )
+        return await launch_campaign(*self._caller, self._keys, draft, mutation, now_ms())
 
     async def campaign(self, campaign_id: str) -> Campaign:
         return await self._session.read(catalog.read_campaign, self._org, campaign_id)
@@ -80,8 +83,8 @@ class _Local:
 
 
 class _Remote:
-    def __init__(self, client: httpx.AsyncClient, organization_id: str) -> None:
-        self._client = client
+    def __init__(self, http: httpx.AsyncClient, organization_id: str) -> None:
+        self._http = http
         self._org = quote(organization_id, safe="")
         self._evals = f"/api/orgs/{self._org}/managed-evals"
 
@@ -110,7 +113,7 @@ class _Remote:
         method, body = ("POST", msgspec.json.encode(draft.request)) if draft else ("GET", None)
         headers = {b"idempotency-key": key.encode()} if key else {}
         try:
-            reply = await self._client.request(method, path, content=body, headers=headers)
+            reply = await self._http.request(method, path, content=body, headers=headers)
         except httpx.HTTPError as error:
             cause = type(error).__name__
             raise UnavailableError(f"The gateway at --url did not answer ({cause}).") from None
