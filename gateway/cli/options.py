@@ -28,7 +28,6 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 org_option = click.option("--org", help="An organization's id or name, if there are several.")
 org_filter_option = click.option("--org", help="Only this organization, given its id or name.")
 endpoint_option = click.option("--endpoint", help="An endpoint's id or name, if there are several.")
-cursor_option = click.option("--cursor", help="Go on from where the last page ended.")
 
 
 def together(*options: Option) -> Option:

@@ -141,18 +141,19 @@ def _set_price(
     """An override for each backend, since what stays as it is may differ between them."""
     lock_accounts(tx)
     prices = load_prices(tx, organization_id)
-    stored = []
-    for target in BACKENDS if backend is None else (backend,):
-        cards = (prices.find(b, model, t) for b in (target, *BACKENDS) for t in (at_ms, now_ms()))
-        if present := next(filter(None, cards), None):
-            card = msgspec.structs.replace(present, **changes)
-        elif {"input_microusd_per_mtok", "output_microusd_per_mtok"} <= changes.keys():
-            card = Price(**changes)
-        else:
-            raise InvalidError(f"{model} has no price yet. Give --input-usd and --output-usd.")
-        override = PriceOverride(target, model, at_ms, card)
-        stored.append(set_override(tx, actor, organization_id, override))
-    return stored
+    present = {b: prices.find(b, model, at_ms) or prices.find(b, model, now_ms()) for b in BACKENDS}
+    if {"input_microusd_per_mtok", "output_microusd_per_mtok"} <= changes.keys():
+        # Only with both rates does a backend that has no price get one.
+        fallback = next(filter(None, present.values()), Price(0, 0))
+        present = {each: card or fallback for each, card in present.items()}
+    overrides = [
+        PriceOverride(each, model, at_ms, msgspec.structs.replace(card, **changes))
+        for each, card in present.items()
+        if card and backend in (None, each)
+    ]
+    if not overrides:
+        raise InvalidError(f"{model} has no price yet. Give --input-usd and --output-usd.")
+    return [set_override(tx, actor, organization_id, each) for each in overrides]
 
 
 def _remove(

@@ -122,7 +122,7 @@ async def rotate_signing(session: Session) -> Report:
             f"No trusted key vouches for {counted(unverified, 'other skill')}. "
             "List the earlier public key in DHARMA_TRUSTED_KEYS, and run this again."
         )
-    elif settings.signing_key is not None:
+    elif settings.signing_key is not None and not signed:
         lines.append("That is the configured key: to rotate it, change DHARMA_SIGNING_KEY first.")
     rotation = SigningRotation(key.public_key, key.key_id, signed, unverified)
     return Report(rotation, lines, exit_code=1 if unverified else 0)

@@ -1,9 +1,9 @@
 import os
 import signal
-import time
 
 import pytest
 
+from gateway.cli import apply
 from gateway.cli.provisioning import Provisioner
 from ledger.accounts.revision import current_revision
 from ledger.accounts.tokens import authenticate
@@ -203,16 +203,20 @@ class TestRefusals:
         assert KEY not in refusal
 
     def test_an_interrupted_run_makes_no_keys_that_nobody_saw(self, cli, write, monkeypatch):
-        provide = Provisioner.provide
         # A shell starts its background jobs with the signal ignored.
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        apply_batch, provide = apply._apply, Provisioner.provide
 
-        def provide_until_interrupted(self, tenant):
-            monkeypatch.setattr(Provisioner, "provide", provide)
-            os.kill(os.getpid(), signal.SIGINT)
-            time.sleep(0.5)
-            return provide(self, tenant)
+        def apply_and_interrupt(tx, actor, keyring, tenants, commit, abandoned):
+            def provide_and_interrupt(self, tenant):
+                os.kill(os.getpid(), signal.SIGINT)
+                assert abandoned.wait(60)
+                return provide(self, tenant)
 
-        monkeypatch.setattr(Provisioner, "provide", provide_until_interrupted)
+            if commit:
+                monkeypatch.setattr(Provisioner, "provide", provide_and_interrupt)
+            return apply_batch(tx, actor, keyring, tenants, commit, abandoned)
+
+        monkeypatch.setattr(apply, "_apply", apply_and_interrupt)
         assert "Aborted" in cli.run(APPLY).stderr
         assert len(cli.json("org list")) == 1

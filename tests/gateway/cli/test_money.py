@@ -135,6 +135,15 @@ def test_a_new_model_needs_both_rates_and_can_be_priced_for_one_organization(cli
     assert card(cli, "mine", "--org default") == {}
 
 
+def test_a_backend_gets_a_price_only_when_both_rates_are_given(cli):
+    cli.text("price set mine --backend developer --input-usd 0 --output-usd 0")
+    cli.text("price set mine --input-token-limit 1000")
+    assert card(cli, "mine").keys() == {"developer"}
+    assert "--output-usd" in cli.refusal("price set mine --backend vertex --input-usd 1")
+    cli.text("price set mine --backend vertex --input-usd 1 --output-usd 2")
+    assert card(cli, "mine")["vertex"]["inputTokenLimit"] == 1000
+
+
 def test_a_dated_price_waits_for_its_day(cli):
     (later, _) = cli.json("price set mine --input-usd 1 --output-usd 2 --from 2100-01-01")
     assert card(cli, "mine") == {}

@@ -112,6 +112,8 @@ class TestConfiguredKeys:
         assert untrusted.exit_code == 1
         assert "DHARMA_TRUSTED_KEYS" in untrusted.stdout
         cli.environment["DHARMA_TRUSTED_KEYS"] = old
-        assert cli.json("secrets rotate-signing")["signedSkills"] == 1
+        (said,) = cli.text("secrets rotate-signing").splitlines()
+        assert said.startswith("Signed 1 skill")
+        assert "change DHARMA_SIGNING_KEY first" in cli.text("secrets rotate-signing")
         del cli.environment["DHARMA_TRUSTED_KEYS"]
         assert cli.text("skill show") == "Be brief.\n"
