@@ -5,20 +5,57 @@ import json
 import os
 import socket
 import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
 
 import httpx
 import pytest
 from click.testing import CliRunner
 
+from gateway import __version__
 from gateway.cli.main import main
 from gateway.demo.scenarios import SCENARIOS, scenario_of
 from gateway.demo.tickets import Ticket
 from tests.gateway.api.historian import trace_rollback
-from tests.test_packaging import install_wheel
+from tests.gateway.harness import MODEL, PROMPT, eventually
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def run(*command, cwd):
+    return subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def install_wheel(folder):
+    """Gives its command. Its dependencies are this environment's."""
+    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=ROOT)
+    (wheel,) = folder.glob("*.whl")
+    venv.create(folder / "env", symlinks=True)
+    python = folder / "env" / "bin" / "python"
+    pip = (sys.executable, "-m", "pip", "--python", python, "--disable-pip-version-check")
+    run(*pip, "install", "--no-index", "--no-deps", "--no-compile", wheel, cwd=folder)
+    # A folder that is added this way has its own .pth files ignored, the checkout's among them.
+    (packages,) = folder.glob("env/lib/python*/site-packages")
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    searched = run(python, "-c", "import sys; print(*sys.path, sep='\\n')", cwd=folder)
+    assert str(ROOT) not in searched.splitlines()
+    return python.with_name("dharma-gateway")
+
+
+def receipt_of_a_call(summary, owner):
+    with httpx.Client(trust_env=False, timeout=60) as http:
+        url = f"{summary['baseUrl']}/v1beta/models/{MODEL}:generateContent"
+        reply = http.post(url, json=PROMPT, headers={"x-goog-api-key": summary["gatewayKey"]})
+        url = f"{owner}/runs/{reply.headers['x-dharma-run-id']}"
+        http.headers["authorization"] = f"Bearer {summary['adminToken']}"
+        eventually(lambda: http.get(url).status_code == 200)
+        return http.get(url).json()
 
 
 def test_a_skill_is_learned_released_and_rolled_back(tmp_path):
-    command = [install_wheel(tmp_path).with_name("dharma-gateway"), "demo", "--json", "--stay"]
+    command = [install_wheel(tmp_path), "demo", "--json", "--stay"]
     with socket.create_server(("127.0.0.1", 0)) as trap, (tmp_path / "progress").open("w+") as log:
         trap.setblocking(False)
         theirs = f"http://127.0.0.1:{trap.getsockname()[1]}"
@@ -37,8 +74,7 @@ def test_a_skill_is_learned_released_and_rolled_back(tmp_path):
                 assert printed, progress
                 summary = json.loads(printed + b"}")
                 owner = f"{summary['baseUrl']}/api/v1/orgs/{summary['organizationId']}"
-                headers = {"authorization": f"Bearer {summary['adminToken']}"}
-                assert httpx.get(owner, headers=headers, trust_env=False).is_success
+                receipt = receipt_of_a_call(summary, owner)
                 with httpx.Client(trust_env=False) as browser:
                     token = {"token": summary["operatorToken"]}
                     browser.post(f"{summary['baseUrl']}/console/sign-in", data=token)
@@ -57,6 +93,7 @@ def test_a_skill_is_learned_released_and_rolled_back(tmp_path):
     told = [progress.index(f" {step}: ") for step in ("Review", "Validation", "Canary", "Rollback")]
     assert told == sorted(told)
 
+    assert (receipt["billingStatus"], receipt["gatewayVersion"]) == ("settled", __version__)
     assert "<b>1</b> rolled back" in learning.text
     assert "refund-desk-starter" in campaigns.text
     assert "Running" not in campaigns.text
