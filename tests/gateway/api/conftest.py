@@ -27,7 +27,6 @@ from wire.usage import Usage
 class Api:
     def __init__(self, app, installation, listener, http):
         limiter = LocalLimiter(time.monotonic)
-        app.state.clear()
         app.state.update(installation=installation, on_change=self._changed, limiter=limiter)
         self.app = app
         self.address = listener.getsockname()
