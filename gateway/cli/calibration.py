@@ -18,7 +18,6 @@ from gateway.cli.text import aligned, counted, json_text, moment, printable, tab
 from gateway.settings import Settings
 from learning.calibration.admission import ReferenceSubmission, submit_references
 from learning.calibration.authorities import list_authorities
-from learning.calibration.cohort import compose_manifest, list_reserved, open_reserved
 from learning.calibration.manifest import (
     MAX_LIFETIME_MS,
     SET_SIZE,
@@ -28,6 +27,7 @@ from learning.calibration.manifest import (
     sign_manifest,
 )
 from learning.calibration.reading import CalibrationStatus, list_grader_revisions
+from learning.calibration.reserved import compose_manifest, list_reserved, open_reserved
 from learning.judges.cases import case_of
 from learning.judges.stored import find_manual_text
 from learning.policies.contracts import Dimension, load_contract

@@ -12,7 +12,6 @@ from learning.calibration.revisions import (
     GraderRevision,
     events_of,
     find_revision,
-    load_revisions,
 )
 from learning.calibration.sets import WithheldError, load_set, open_set
 from learning.calibration.standing import grader_in_force, is_calibrated
@@ -27,7 +26,7 @@ from ledger.accounts.actors import Actor
 from ledger.accounts.vault import MasterKeys
 from ledger.database.rows import View
 from ledger.errors import NotFoundError
-from ledger.paging import ForeignCursorError, check_page_size
+from ledger.paging import check_page_size, newest_page
 
 
 class CalibrationStatus(View, frozen=True):
@@ -121,13 +120,9 @@ def list_grader_revisions(
 ) -> GraderRevisionPage:
     open_policy(tx, actor, organization_id, policy_id, "evals:read")
     check_page_size(limit)
-    older = []
-    if cursor is not None:
-        if (last := find_revision(tx, policy_id, revisions.c.id == cursor)) is None:
-            raise ForeignCursorError
-        older = [revisions.c.number < last.number]
-    found = load_revisions(tx, policy_id, *older, limit=limit + 1)
-    return GraderRevisionPage(found[:limit], found[limit - 1].id if len(found) > limit else None)
+    query = select(revisions).filter_by(policy_id=policy_id)
+    items, next_cursor = newest_page(tx, query, revisions.c.number, GraderRevision, limit, cursor)
+    return GraderRevisionPage(items, next_cursor)
 
 
 def list_grader_events(

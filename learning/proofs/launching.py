@@ -7,8 +7,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from sqlalchemy import Connection
 
 from learning.calibration.admission import ReferenceSubmission, submit_references
-from learning.calibration.cohort import compose_manifest
 from learning.calibration.manifest import Label, LabelSource, sign_manifest
+from learning.calibration.reserved import compose_manifest
 from learning.calls.limits import lock_spending
 from learning.policies.consents import load_consent
 from learning.policies.enrolment import amend_policy

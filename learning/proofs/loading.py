@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, insert, select
 
-from learning.calibration.cohort import name_reference
+from learning.calibration.reserved import name_reference
 from learning.evidence.exchange import MAX_EXCHANGE_BYTES
 from learning.evidence.intake import Prepared, Submission, admit_prepared, prepare_submission
 from learning.evidence.keys import EndpointKeys, load_endpoint_keys

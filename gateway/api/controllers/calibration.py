@@ -9,12 +9,12 @@ from msgspec.structs import asdict
 from gateway.api.call import Call
 from gateway.api.controllers.observations import take_packet
 from gateway.api.shapes import FABRIC, POLICY, Body, Id, Input, Items, Name, Paging, Query
-from learning.calibration import authorities, cohort, reading
+from learning.calibration import authorities, reading, reserved
 from learning.calibration.admission import ReferenceSubmission, SetReceipt, submit_references
 from learning.calibration.authorities import Authority
-from learning.calibration.cohort import Reserved
 from learning.calibration.manifest import Manifest
 from learning.calibration.reading import GraderRevisionPage, SetSummary
+from learning.calibration.reserved import Reserved
 from learning.calibration.revisions import GraderEvent
 from learning.policies.mutations import configure_once
 from learning.release.records import Entry
@@ -73,7 +73,7 @@ class Calibration(Controller):
         if receipt.member_id is not None:
             keys, member_id = request.keyring.master_keys(), receipt.member_id
             reference = await request.read(
-                cohort.name_reference, keys, org_id, policy_id, member_id, now_ms()
+                reserved.name_reference, keys, org_id, policy_id, member_id, now_ms()
             )
         return CalibrationReceipt(**asdict(receipt), reference=reference)
 
@@ -82,7 +82,7 @@ class Calibration(Controller):
         self, request: Call, org_id: Id, policy_id: Id
     ) -> Items[Reserved]:
         """List the endpoint's newest 1,000 references, however they came, without their content."""
-        return Items(await request.read(cohort.list_reserved, org_id, policy_id, now_ms()))
+        return Items(await request.read(reserved.list_reserved, org_id, policy_id, now_ms()))
 
     @get("/calibration-captures/{member_id:str}")
     async def name_reference(
@@ -91,7 +91,7 @@ class Calibration(Controller):
         """Give what a manifest names a reference by. A gateway call's has the run's id."""
         keys = request.keyring.master_keys()
         return await request.read(
-            cohort.name_reference, keys, org_id, policy_id, member_id, now_ms()
+            reserved.name_reference, keys, org_id, policy_id, member_id, now_ms()
         )
 
     @post(

@@ -10,8 +10,8 @@ from gateway.demo.cases import sample_references
 from gateway.keyring import generate_signing_key, private_key_of, public_key_of
 from learning.calibration.admission import ReferenceSubmission, submit_references
 from learning.calibration.authorities import admit_authority, revoke_authority
-from learning.calibration.cohort import compose_manifest
 from learning.calibration.manifest import sign_manifest
+from learning.calibration.reserved import compose_manifest
 from learning.calibration.revisions import GraderRevision, move_revision
 from learning.evidence.exchange import Terms, encode_terms
 from learning.judges.judge import Grader

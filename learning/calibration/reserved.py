@@ -22,7 +22,7 @@ from ledger.database.rows import View
 from wire.outcome import Reference
 
 # Several times what one set needs, and as many as a person would look through.
-MAX_COHORT = 1_000
+MAX_LISTED = 1_000
 
 
 class Reserved(View, frozen=True):
@@ -46,7 +46,7 @@ def list_reserved(
         evidence.c.expires_at_ms > now_ms,
         IS_REFERENCE,
     )
-    rows = tx.execute(kept.order_by(evidence.c.position.desc()).limit(MAX_COHORT)).all()
+    rows = tx.execute(kept.order_by(evidence.c.position.desc()).limit(MAX_LISTED)).all()
     members = describe(tx, store, rows[::-1], now_ms)
     groups = [int(each.content_group, 16) for each in members]
     listed = select(set_groups.c.content_group).where(set_groups.c.content_group.in_(groups))
