@@ -45,7 +45,9 @@ def timed_ms(work):
 
 
 def spread(times_ms):
-    figures = statistics.median(times_ms), statistics.quantiles(times_ms, n=100)[-1], max(times_ms)
+    # From under a hundred times, the quantile is extrapolated past the slowest.
+    p99 = min(statistics.quantiles(times_ms, n=100)[-1], max(times_ms))
+    figures = statistics.median(times_ms), p99, max(times_ms)
     named = zip(("median", "p99", "slowest"), figures, strict=True)
     return {"count": len(times_ms)} | {name: round(ms, 1) for name, ms in named}
 
