@@ -143,7 +143,8 @@ def measure(gateway, token, names):
         httpx.Client(base_url=f"{gateway.url}/console", trust_env=False, timeout=60) as browser,
         printed_table("Page", "First ms", "Median ms", "CPU ms") as add_row,
     ):
-        browser.post("/sign-in", data={"token": token})
+        if (signed_in := browser.post("/sign-in", data={"token": token})).is_error:
+            raise LoadTestError(f"Signing in to the console got {signed_in.status_code}.")
         server = serving_process(gateway.port)
         for page in PAGES:
             wall = Stopwatch()
