@@ -8,9 +8,8 @@ from sqlalchemy import Connection
 
 from gateway.cli import review
 from gateway.cli.check import check
-from gateway.cli.choices import choose_endpoint
-from gateway.cli.options import USD, endpoint_option, org_option
-from gateway.cli.session import Report, Session, with_session
+from gateway.cli.options import USD
+from gateway.cli.session import Report, Session, with_endpoint
 from gateway.cli.text import aligned, counted
 from learning.calls.ceilings import lift_default_ceilings
 from learning.policies.config import DEFAULT_GRADER_MODEL, PolicyState
@@ -49,17 +48,14 @@ def learning() -> None:
 @click.option(
     "--grader-model", help=f"It reviews, proposes and grades. At first, {DEFAULT_GRADER_MODEL}."
 )
-@org_option
-@endpoint_option
-@with_session
+@with_endpoint
 async def enable(
     session: Session,
+    chosen: Endpoint,
     consent: bool,
     daily_cap_usd: int,
     monthly_cap_usd: int,
     grader_model: str | None,
-    org: str | None,
-    endpoint: str | None,
 ) -> Report:
     """Grant learning to the organization, record consent, and enrol the endpoint."""
     if not consent:
@@ -68,7 +64,6 @@ async def enable(
             "prompts, system instructions, attachments, tool calls and the model's replies. "
             "Add --consent-to-store-content to agree."
         )
-    chosen = await session.read(choose_endpoint, org, endpoint)
     caps, model = (
         (daily_cap_usd, monthly_cap_usd),
         grader_model and grader_model.removeprefix("models/"),
@@ -82,30 +77,23 @@ async def enable(
 
 
 @learning.command()
-@org_option
-@endpoint_option
-@with_session
-async def pause(session: Session, org: str | None, endpoint: str | None) -> Report:
+@with_endpoint
+async def pause(session: Session, chosen: Endpoint) -> Report:
     """Stop keeping evidence and spending, and withdraw a canary. The skill keeps serving."""
-    return await _set_state(session, org, endpoint, "paused")
+    return await _set_state(session, chosen, "paused")
 
 
 @learning.command()
-@org_option
-@endpoint_option
-@with_session
-async def resume(session: Session, org: str | None, endpoint: str | None) -> Report:
+@with_endpoint
+async def resume(session: Session, chosen: Endpoint) -> Report:
     """Carry on after a pause."""
-    return await _set_state(session, org, endpoint, "enabled")
+    return await _set_state(session, chosen, "enabled")
 
 
 @learning.command()
-@org_option
-@endpoint_option
-@with_session
-async def status(session: Session, org: str | None, endpoint: str | None) -> Report:
+@with_endpoint
+async def status(session: Session, chosen: Endpoint) -> Report:
     """Show progress, costs, and what learning is waiting for."""
-    chosen = await session.read(choose_endpoint, org, endpoint)
     policy = await session.read(get_policy, chosen.organization_id, chosen.id)
     found = await session.read(read_policy, chosen.organization_id, policy.id, now_ms())
     lines = [_summary(chosen, found), _scope(found), "", *aligned(_figures(found))]
@@ -191,10 +179,7 @@ def _grant_and_enable(
     return policy, forecast_first_skill(tx, actor, policy, now_ms())
 
 
-async def _set_state(
-    session: Session, org: str | None, endpoint: str | None, state: PolicyState
-) -> Report:
-    chosen = await session.read(choose_endpoint, org, endpoint)
+async def _set_state(session: Session, chosen: Endpoint, state: PolicyState) -> Report:
     policy = await session.write(set_learning_state, chosen.organization_id, chosen.id, state)
     return _report(chosen, policy)
 
