@@ -2,14 +2,14 @@
 
 import click
 
-from gateway.api.decoding import decode_body
-from gateway.cli.choices import choose, choose_endpoint, choose_organization
-from gateway.cli.files import read_text
-from gateway.cli.options import endpoint_option, org_option
-from gateway.cli.session import Report, Session, with_session
+from gateway.cli.choices import choose
+from gateway.cli.files import read_json, read_text
+from gateway.cli.session import Report, Session, with_endpoint, with_organization
 from gateway.cli.text import table
 from learning.policies import agents, tool_adapters
 from learning.policies.agents import Behaviour, Tool
+from ledger.accounts.endpoints import Endpoint
+from ledger.accounts.organizations import Organization
 
 
 @click.group()
@@ -20,24 +20,17 @@ def agent() -> None:
 @agent.command()
 @click.argument("name")
 @click.option("--dedicated", is_flag=True, help="All of the endpoint's traffic is this agent's.")
-@org_option
-@endpoint_option
-@with_session
-async def create(
-    session: Session, name: str, dedicated: bool, org: str | None, endpoint: str | None
-) -> Report:
+@with_endpoint
+async def create(session: Session, on: Endpoint, name: str, dedicated: bool) -> Report:
     """Make an agent. This enrols nothing."""
-    on = await session.read(choose_endpoint, org, endpoint)
     made = await session.write(agents.create_agent, on.organization_id, name, on.id, dedicated)
     return Report(made, f"Agent {made.name} runs on endpoint {on.name}. managedAgentId: {made.id}")
 
 
 @agent.command("list")
-@org_option
-@with_session
-async def list_agents(session: Session, org: str | None) -> Report:
+@with_organization
+async def list_agents(session: Session, owner: Organization) -> Report:
     """List an organization's agents."""
-    owner = await session.read(choose_organization, org)
     found = await session.read(agents.list_agents, owner.id)
     rows = ((each.id, each.name, each.endpoint_id, each.dedicated_endpoint) for each in found)
     header = ("id", "name", "endpoint", "dedicated")
@@ -51,18 +44,17 @@ async def list_agents(session: Session, org: str | None) -> Report:
     "--instruction", metavar="FILE", help="Its system instruction. `-` is standard input."
 )
 @click.option("--tool", "tool_names", multiple=True, help="A tool adapter's name. Repeatable.")
-@org_option
-@with_session
+@with_organization
 async def revise(
     session: Session,
+    owner: Organization,
     name: str,
     model: str,
     instruction: str | None,
     tool_names: tuple[str, ...],
-    org: str | None,
 ) -> Report:
     """Give an agent the model, instruction and tools that its next campaigns run."""
-    owner, keys = await session.read(choose_organization, org), session.keyring.master_keys()
+    keys = session.keyring.master_keys()
     chosen = choose(await session.read(agents.list_agents, owner.id), name, "agent")
     behaviour = Behaviour(model, read_text(instruction) if instruction else "", tool_names)
     made = await session.write(agents.revise_agent, owner.id, keys, chosen.id, behaviour)
@@ -76,22 +68,18 @@ def tool() -> None:
 
 @tool.command()
 @click.argument("file")
-@org_option
-@with_session
-async def register(session: Session, file: str, org: str | None) -> Report:
+@with_organization
+async def register(session: Session, owner: Organization, file: str) -> Report:
     """Register the function declaration in FILE, in place of any of its name."""
-    owner = await session.read(choose_organization, org)
-    declared = decode_body(read_text(file).encode(), Tool)
+    declared = read_json(file, Tool)
     made = await session.write(tool_adapters.register_tool, owner.id, declared)
     return Report(made, f"Tool {made.name} is registered. `agent revise` gives it to an agent.")
 
 
 @tool.command("list")
-@org_option
-@with_session
-async def list_tools(session: Session, org: str | None) -> Report:
+@with_organization
+async def list_tools(session: Session, owner: Organization) -> Report:
     """List an organization's tool adapters."""
-    owner = await session.read(choose_organization, org)
     found = await session.read(tool_adapters.list_tools, owner.id)
     rows = ((each.name, each.description) for each in found)
     return Report(found, table(("name", "description"), rows, empty="There are no tools."))
