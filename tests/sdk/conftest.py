@@ -3,14 +3,9 @@ import pytest
 from tests.gateway.conftest import gateway, google  # noqa: F401
 
 
-@pytest.fixture(params=[None, "Answer in French."], ids=["no skill", "skill"])
-def skill(request):
-    return request.param
-
-
 @pytest.fixture
-def tenant(gateway, skill):  # noqa: F811
+def tenant(gateway):  # noqa: F811
+    """It has a skill, since with none the gateway changes nothing that an SDK could trip on."""
     tenant = gateway.new_tenant()
-    if skill:
-        tenant.publish_skill(skill)
+    tenant.publish_skill("Answer in French.")
     return tenant

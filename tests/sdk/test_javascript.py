@@ -34,7 +34,7 @@ def run(tenant, *scenarios):
     return run_node(tenant.gateway, "scenarios.mjs", *scenarios, GATEWAY_KEY=tenant.key)
 
 
-def test_every_kind_of_call_works(tenant, google, skill):
+def test_every_kind_of_call_works(tenant, google):
     unary, stream, loop, image, schema = run(
         tenant, "unary", "stream", "toolLoop", "image", "schema"
     )
@@ -44,17 +44,15 @@ def test_every_kind_of_call_works(tenant, google, skill):
     assert (loop["name"], "simulated" in loop["text"]) == ("weather", True)
     assert "IMAGE" in image
     assert isinstance(schema["age"], int)
-    assert [b"in French" in call.body for call in google.calls()] == [bool(skill)] * 6
+    assert [b"in French" in call.body for call in google.calls()] == [True] * 6
 
 
-@pytest.mark.parametrize("skill", [None])
 def test_a_stream_that_google_cuts_short_raises(tenant):
     half_an_event = Verbatim([b'data: {"candidates": [{"content": {"parts": [{"text": "Ha'])
     tenant.script(Fault("stream_unfinished"), Fault("stream_cut"), half_an_event)
     assert run(tenant, *["stream"] * 3) == [{"ApiError": 503}] * 3
 
 
-@pytest.mark.parametrize("skill", [None])
 def test_interactions_and_live_sessions_work(tenant, google):
     google.configure(background_seconds=60)
     interactions, live = run(tenant, "interactions", "live")

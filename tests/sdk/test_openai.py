@@ -17,7 +17,7 @@ def client(tenant):
         yield made
 
 
-def test_chat_works_whole_streamed_and_with_a_tool(client, google, skill):
+def test_chat_works_whole_streamed_and_with_a_tool(client, google):
     create = client.chat.completions.create
     whole = create(model=MODEL, messages=HELLO)
     pieces = [c.choices[0].delta.content for c in create(model=MODEL, messages=HELLO, stream=True)]
@@ -31,10 +31,9 @@ def test_chat_works_whole_streamed_and_with_a_tool(client, google, skill):
         last.choices[0].message.content,
     ):
         assert "simulated" in text
-    assert [b"in French" in call.body for call in google.calls()] == [bool(skill)] * 4
+    assert [b"in French" in call.body for call in google.calls()] == [True] * 4
 
 
-@pytest.mark.parametrize("skill", [None])
 def test_embeddings_are_charged_and_models_are_free(client, tenant):
     for model, basis in (("gemini-embedding-2", "exact"), ("gemini-embedding-001", "estimated")):
         raw = client.embeddings.with_raw_response.create(
@@ -47,7 +46,6 @@ def test_embeddings_are_charged_and_models_are_free(client, tenant):
     assert (raw.parse().id, raw.headers["x-dharma-billing-status"]) == (f"models/{MODEL}", "free")
 
 
-@pytest.mark.parametrize("skill", [None])
 def test_refusals_and_cut_streams_raise_its_own_errors(client, tenant):
     with pytest.raises(openai.AuthenticationError) as raised:
         client.with_options(api_key="wrong").models.list()

@@ -44,7 +44,7 @@ async def models(request, tenant):
             yield Models((client if request.param == "sync" else client.aio).models)
 
 
-async def test_every_kind_of_call_works(models, google, skill):
+async def test_every_kind_of_call_works(models, google):
     assert "simulated" in (await models.generate("Hello")).text
 
     chunks = await models.stream("Hello")
@@ -68,12 +68,11 @@ async def test_every_kind_of_call_works(models, google, skill):
     assert isinstance((await models.generate("Invent a person.", **config)).parsed, Person)
 
     assert (await models.call("count_tokens", "Hello")).total_tokens > 0
-    assert [b"in French" in call.body for call in google.calls()] == [bool(skill)] * 7
+    assert [b"in French" in call.body for call in google.calls()] == [True] * 7
     embedded = await models.call("embed_content", "Hello", model="gemini-embedding-2")
     assert embedded.embeddings[0].values
 
 
-@pytest.mark.parametrize("skill", [None])
 async def test_a_stream_that_google_cuts_short_raises(models, tenant):
     half_an_event = Verbatim([b'data: {"candidates": [{"content": {"parts": [{"text": "Ha'])
     for step in (Fault("stream_unfinished"), Fault("stream_cut"), half_an_event):
@@ -82,7 +81,6 @@ async def test_a_stream_that_google_cuts_short_raises(models, tenant):
             await models.stream("Hello")
 
 
-@pytest.mark.parametrize("skill", [None])
 async def test_our_own_refusal_is_the_sdks_usual_error(models, tenant):
     tenant.api("PATCH", body={"suspended": True})
     with pytest.raises(errors.ClientError) as raised:

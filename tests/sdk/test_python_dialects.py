@@ -45,7 +45,7 @@ async def live(tenant, ca_file):  # noqa: F811
             yield client.live
 
 
-def test_interactions_work_whole_streamed_and_with_a_tool(interactions, google, skill):
+def test_interactions_work_whole_streamed_and_with_a_tool(interactions, google):
     whole = interactions.create(model=MODEL, input="Hello", system_instruction="Be kind.")
     events = list(interactions.create(model=MODEL, input="Hello", stream=True))
     asking = interactions.create(model=MODEL, input="Is it warm?", tools=TOOLS)
@@ -55,10 +55,9 @@ def test_interactions_work_whole_streamed_and_with_a_tool(interactions, google, 
     )
     streamed = "".join(each.delta.text for each in events if each.event_type == "step.delta")
     assert all("simulated" in text for text in (whole.output_text, streamed, last.output_text))
-    assert [b"in French" in call.body for call in google.calls()] == [bool(skill)] * 4
+    assert [b"in French" in call.body for call in google.calls()] == [True] * 4
 
 
-@pytest.mark.parametrize("skill", [None])
 def test_an_interaction_is_read_resumed_cancelled_and_deleted(interactions, tenant, google):
     google.configure(background_seconds=60)
     done = interactions.create(model=MODEL, input="Hello")
@@ -74,7 +73,6 @@ def test_an_interaction_is_read_resumed_cancelled_and_deleted(interactions, tena
     wait_until_charged(tenant, 2)
 
 
-@pytest.mark.parametrize("skill", [None])
 def test_our_errors_are_read_as_the_interactions_apis_own(interactions, tenant):
     with pytest.raises(Exception, match="byok_required") as raised:
         interactions.create(agent="deep-research-preview", input="Hello")
@@ -84,7 +82,6 @@ def test_our_errors_are_read_as_the_interactions_apis_own(interactions, tenant):
     assert (last.event_type, last.error.code) == ("error", "unavailable")
 
 
-@pytest.mark.parametrize("skill", [None])
 async def test_a_live_session_takes_audio_calls_a_tool_and_is_told_why_it_closed(live, tenant):
     config = {"tools": [{"function_declarations": [{"name": "weather"}]}]}
     async with live.connect(model="gemini-3.8-live", config=config) as session:

@@ -68,5 +68,6 @@ def test_the_starter_reports_a_call_and_no_failure_reaches_the_application(
     assert (kept["content"], kept["semantic"]["status"]) == ("kept", "not_requested")
     assert (scored["semantic"]["verdict"], scored["billing"]["ceilingCredits"]) == ("pass", 500)
     assert capped["failure"]["code"] == "ceiling_exceeded"
+    ours = [c for c in google.calls() if c.headers.get("x-goog-api-key") == tenant.google_key]
     # The application's own call, and one grade.
-    assert (untouched, google.tally().received) == (True, 2)
+    assert (untouched, len(ours)) == (True, 2)

@@ -72,7 +72,7 @@ def cut_and_closed(reader_type, body):
 
 @needs_samples
 @pytest.mark.parametrize("stream", STREAMS, ids=str)
-@settings(derandomize=True, deadline=None, max_examples=25)
+@settings(max_examples=25)
 @given(data=st.data())
 def test_a_recorded_stream_reads_the_same_however_it_is_split(stream, data):
     body, reader = stream.body, SseReader if stream.framing == "sse" else ArrayReader
@@ -140,7 +140,7 @@ def test_an_error_event_makes_the_stream_incomplete(reader, frame):
 
 
 @pytest.mark.parametrize("reader_type", [SseReader, ArrayReader])
-@settings(derandomize=True, deadline=None, max_examples=200)
+@settings(max_examples=200)
 @given(st.lists(st.sampled_from([*bytewise(b'{}[]",:\\\r\nu0\xe0\xff'), b"data: ", b'"a"'])))
 def test_junk_is_an_incomplete_stream(reader_type, chunks):
     reader = fed(reader_type, *chunks)

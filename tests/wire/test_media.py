@@ -22,7 +22,7 @@ parts = st.one_of(
 )
 
 
-@settings(derandomize=True, max_examples=60, deadline=None)
+@settings(max_examples=60)
 @given(st.lists(parts, max_size=5), st.booleans())
 def test_an_outlined_body_is_surveyed_as_the_whole_one_is(some, ensure_ascii):
     document = {"contents": [{"parts": [*some, LARGE, *some]}]}

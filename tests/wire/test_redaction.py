@@ -1,4 +1,4 @@
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from wire.redaction import StreamRedactor, redact
@@ -31,7 +31,6 @@ def test_only_the_start_of_a_secret_is_held_back():
     assert redactor.flush() == b""
 
 
-@settings(derandomize=True, deadline=None)
 @given(
     st.lists(st.sampled_from([KEY, TOKEN, KEY[:-1], KEY[1:], b"AI", b"ya", b"\n"])).map(b"".join),
     st.integers(1, 25),

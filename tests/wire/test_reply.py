@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.samples import needs_samples, sample
@@ -52,7 +52,6 @@ def test_a_blocked_prompt_has_a_reason_and_no_usage():
     )
 
 
-@settings(derandomize=True, deadline=None)
 @given(
     st.dictionaries(
         st.sampled_from(

@@ -89,8 +89,12 @@ def lost_bytes(before, after):
 
 @settings(max_examples=300)
 @given(requests(), marked_words)
-def test_the_skill_is_in_its_span_and_nothing_else_changes(request, skill):
-    data, name, texts = request
+def test_with_a_skill_or_without_one_nothing_changes_outside_the_span(request, skill):
+    check_the_skill_is_in_its_span(*request, skill)
+    check_the_marker_goes_with_whatever_it_leaves_empty(*request)
+
+
+def check_the_skill_is_in_its_span(data, name, texts, skill):
     composed = compose(read_body(data), skill)
 
     index = first_marked(texts)
@@ -112,10 +116,7 @@ def test_the_skill_is_in_its_span_and_nothing_else_changes(request, skill):
         assert lost in (b"", b"null")
 
 
-@settings(max_examples=200)
-@given(requests())
-def test_with_no_skill_the_first_marker_goes_with_whatever_it_leaves_empty(request):
-    data, name, texts = request
+def check_the_marker_goes_with_whatever_it_leaves_empty(data, name, texts):
     composed = compose(read_body(data), None)
     assert composed.span is None
     if (index := first_marked(texts)) is None:

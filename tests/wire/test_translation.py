@@ -194,7 +194,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=150, derandomize=True, deadline=None)
+@settings(max_examples=150)
 @given(st.dictionaries(WORDS, VALUES, max_size=5))
 def test_json_of_any_shape_is_translated_and_folded_without_an_error(document):
     data = json.dumps(document).encode()

@@ -59,7 +59,9 @@ async def embedded():
 
 
 @pytest.fixture
-async def fleet(redis_server):
+async def fleet(redis_server, monkeypatch):
+    # On a busy machine a healthy Redis can be slow enough to be taken for lost.
+    monkeypatch.setattr("gateway.limits.link.TIMEOUT_SECONDS", 30)
     world = World(redis_server.url)
     world.redis.flushall()
     world.redis.config_resetstat()

@@ -52,7 +52,8 @@ async def test_slots_taken_while_redis_was_away_count_once_it_is_back(fleet, own
     assert await admitted([other], limits)
 
 
-async def test_a_server_that_hangs_holds_up_the_first_call_only(fleet, admitted):
+async def test_a_server_that_hangs_holds_up_the_first_call_only(fleet, admitted, monkeypatch):
+    monkeypatch.setattr("gateway.limits.link.TIMEOUT_SECONDS", 0.5)
     connections = []
     async with await asyncio.start_server(
         lambda _, writer: connections.append(writer), "127.0.0.1"

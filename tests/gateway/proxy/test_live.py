@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 import threading
 
 import pytest
@@ -246,6 +247,8 @@ def test_a_client_that_stops_reading_is_dropped_and_still_charged(strict_gateway
     counts = b'{"usageMetadata": {"promptTokenCount": 4}}'
     tenant.script(Answer(), Verbatim([b'{"note": "%b"}' % (b"a" * 500_000)] * 60 + [counts]))
     with Session(tenant) as session:
+        # Left to itself, the kernel may grow this buffer until it holds the whole answer.
+        session.socket.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65_536)
         session.send(TURN)
         charged = eventually(lambda: [run for run in tenant.receipts() if run["usage"]])
         with pytest.raises(ConnectionClosed):
