@@ -4,7 +4,7 @@ from sqlalchemy import Connection, func, select
 
 from learning.calibration.revisions import find_revision
 from learning.calibration.tables import revisions
-from learning.evidence.progress import Progress
+from learning.evidence.stores import read_store
 from learning.evidence.windows import WINDOW_SIZE
 from learning.policies.policy import Policy
 from learning.release.reading import ReleaseCounts
@@ -27,7 +27,6 @@ def read_acceptance(
     tx: Connection,
     actor: Actor,
     policy: Policy,
-    progress: Progress,
     review: ReviewProgress,
     counts: ReleaseCounts,
 ) -> list[Phase]:
@@ -41,9 +40,11 @@ def read_acceptance(
     is_covered = tx.scalar(
         select(select(checkpoints).filter_by(atlas_id=policy.id).where(whole).exists())
     )
+    # A policy's first request starts its batch, which stays through every window and version.
+    has_evidence = policy.id in read_store(tx, policy.organization_id, policy.endpoint_id).batches
     phases = (
         ("member_access", actor.role == "developer", "this read, made with a developer token"),
-        ("enrolment", progress.windows or progress.partial_batch, "a request kept as evidence"),
+        ("enrolment", has_evidence, "a request kept in the learning lane"),
         ("coverage", is_covered, f"a checkpoint that covers all {WINDOW_SIZE} of its members"),
         ("lane_boundaries", cohorts, "a held-out cohort, frozen apart from what was reviewed"),
         ("calibration", calibrated, "a grader that cleared the bar on a signed set"),

@@ -82,6 +82,8 @@ def grant_consent(
     """It keeps nothing until a policy names it."""
     begin_change(tx, actor, organization_id)
     mime_types = tuple(dict.fromkeys(each.strip().lower() for each in terms.allowed_mime_types))
+    if len(mime_types) > MAX_MIME_TYPES:
+        raise InvalidError(f"A consent lists at most {MAX_MIME_TYPES} MIME types.")
     if not all(map(_MIME_RANGE.fullmatch, mime_types)):
         raise InvalidError("Write each allowed MIME type like image/png, image/* or */*.")
     consent = Consent(

@@ -50,7 +50,6 @@ def read_policy(
         empty_binding_ids=_empty_binding_ids(tx, policy.config),
         costs=read_costs(tx, policy, at_ms),
     )
-    progress = read_progress(tx, policy)
     review, releases = read_review_progress(tx, policy), count_releases(tx, policy)
     calibration = read_calibration(tx, policy, at_ms)
     proof = view_proof(tx, stored) if (stored := find_proof(tx, policy.id)) else None
@@ -59,13 +58,13 @@ def read_policy(
     )
     return PolicyStatus(
         **msgspec.structs.asdict(policy),
-        progress=progress,
+        progress=read_progress(tx, policy),
         costs=facts.costs,
         blockers=find_blockers(facts, work_blockers),
         review=review,
         releases=releases,
         calibration=calibration,
-        acceptance=read_acceptance(tx, actor, policy, progress, review, releases),
+        acceptance=read_acceptance(tx, actor, policy, review, releases),
         controlled_proof=proof,
     )
 

@@ -59,7 +59,9 @@ async def test_a_pause_keeps_the_partial_batch_and_a_new_version_starts_another(
     assert f"{waiting} of its 100" in (await blockers(studio))["awaiting_traffic"]["message"]
 
     await studio.change(generationBindingId=None)
-    assert (await read(studio))["progress"]["partialBatch"] == 0
+    found = await read(studio)
+    assert found["progress"]["partialBatch"] == 0
+    assert [each["name"] for each in found["acceptance"] if each["complete"]] == ["enrolment"]
 
 
 @embedded

@@ -64,6 +64,8 @@ def test_an_exported_configuration_can_be_edited_in_notepad_and_put_back(cli, tm
 def test_consents_contracts_and_agents_are_made_and_listed(cli):
     assert cli.json("consent grant --no-attachments")["allowedMimeTypes"] == []
     assert "MIME" in cli.refusal("consent grant --mime-type png")
+    many = " ".join(f"--mime-type image/{number}" for number in range(65))
+    assert "at most 64" in cli.refusal(f"consent grant {many}")
     assert len(cli.text("consent list").splitlines()) == 2
 
     contract_id = cli.json("contract install-starter")["id"]
