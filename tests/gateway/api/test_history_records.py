@@ -23,7 +23,7 @@ from ledger.clock import DAY_MS, now_ms
 from tests.database_dump import every_row
 from tests.gateway.api.historian import PAIRED, Historian, append_pairs, arm, ids_of, pair
 from tests.learning.archive import chat, embedded
-from tests.learning.calibration.panel import Panel, references
+from tests.learning.calibration.panel import Panel
 from tests.learning.campaigns.packages import add_campaign
 from tests.learning.release.rig import Rig, shrink
 from tests.learning.review.bench import Bench
@@ -307,11 +307,11 @@ async def test_a_capture_keeps_reported_cost_apart_from_its_lower_bound(history,
 
 
 async def test_a_calibration_is_a_development_and_its_grader_an_artifact(
-    history, installation, first
+    history, installation, first, monkeypatch
 ):
     bench = await Bench.open(installation, first)
     workshop = open_workshop(installation, bench.models, bench.clock)
-    await (await Panel.open(bench.archive, references(dropped_units=0))).bind()
+    await (await Panel.small(bench.archive, monkeypatch, dropped_units=0)).bind()
     assert await advance_calibration(workshop, bench.policy)
 
     resource, artifact = (
@@ -324,7 +324,7 @@ async def test_a_calibration_is_a_development_and_its_grader_an_artifact(
     ]
     during, after = [await history.receipt(resource, f"event-{n}", DEVELOPMENT) for n in (2, 3)]
     assert (during["record"]["cost_units"], during["record"]["artifact_id"]) == (None, None)
-    assert (after["record"]["cost_units"], after["record"]["latency_ms"]) == (100 * 100, None)
+    assert (after["record"]["cost_units"], after["record"]["latency_ms"]) == (10 * 100, None)
     assert (entries[2]["title"], after["command"]["expected_revision"]) == ("It clears the bar.", 2)
     assert (await history.record(resource), artifact["id"]) == (after["record"], resource["id"])
     digest = (await history.record(artifact))["graderHash"]
@@ -349,11 +349,11 @@ async def test_a_calibration_is_a_development_and_its_grader_an_artifact(
 
 @embedded
 async def test_a_cancellation_is_only_requested_until_the_worker_confirms_it(
-    history, installation, first
+    history, installation, first, monkeypatch
 ):
     bench = await Bench.open(installation, first)
     workshop = open_workshop(installation, bench.models, bench.clock)
-    await (await Panel.open(bench.archive)).bind()
+    await (await Panel.small(bench.archive, monkeypatch)).bind()
     await bench.archive.change(daily_cap_microusd=1)
     with pytest.raises(BudgetEmptyError):
         await advance_calibration(workshop, bench.policy)

@@ -1,7 +1,6 @@
 """Configuring policies, and what they refer to."""
 
 import msgspec
-import pytest
 from sqlalchemy import func, select
 
 from learning.policies.mutations import apply_once, mutation_of
@@ -207,24 +206,16 @@ async def test_the_list_pages_to_its_end_with_cursors_of_its_own(studio, furnish
         await studio.admin.refused(400, "GET", path, params={"cursor": theirs["policyId"]})
 
 
-@pytest.mark.parametrize(
-    ("lapse", "status", "code"),
-    [
-        ("withdraw_consent", 409, "consent_withdrawn"),
-        ("retire_contract", 409, "contract_inactive"),
-        ("revoke_grant", 403, "entitlement_required"),
-    ],
-)
 @embedded
-async def test_after_a_lapse_a_policy_can_be_paused_but_not_enabled(studio, lapse, status, code):
-    await getattr(studio, lapse)()
-    await studio.change(state="paused")
-    assert (await studio.refused_change(status, state="enabled"))["code"] == code
-
-
-@embedded
-async def test_no_policy_is_made_without_the_operators_grant(studio):
-    await studio.revoke_grant()
+async def test_after_a_lapse_a_policy_can_be_paused_but_none_enabled_or_made(studio):
+    for lapse, status, code in [
+        (studio.retire_contract, 409, "contract_inactive"),
+        (studio.withdraw_consent, 409, "consent_withdrawn"),
+        (studio.revoke_grant, 403, "entitlement_required"),
+    ]:
+        await lapse()
+        await studio.change(state="paused")
+        assert (await studio.refused_change(status, state="enabled"))["code"] == code
     body = {"config": studio.config(studyScope=STUDY, state="paused")}
     error = await studio.admin.refused(403, "POST", "/learning-policies", body)
     assert error["code"] == "entitlement_required"

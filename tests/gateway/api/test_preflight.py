@@ -2,9 +2,7 @@ import base64
 import hashlib
 import json
 
-from sqlalchemy import select
-
-from gateway.schema import metadata
+from tests.database_dump import every_row
 from tests.learning.archive import embedded
 
 MODEL = "gemini-3.8-flash"
@@ -26,10 +24,6 @@ async def quote(studio, request, model=MODEL):
 async def refusal(studio, status, request, model=MODEL):
     body = {"model": model, "request": request}
     return (await studio.admin.refused(status, "POST", f"{studio.path}/preflight", body))["code"]
-
-
-def every_row(tx):
-    return {name: tx.execute(select(table)).all() for name, table in metadata.tables.items()}
 
 
 async def test_a_preflight_needs_no_key_and_changes_no_row(studio, database):

@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import update
 
 from learning.calibration.driver import advance_calibration
-from learning.calibration.reading import list_grader_events
+from learning.calibration.reading import list_grader_events, list_grader_revisions
 from learning.calibration.revisions import load_revisions
 from learning.calibration.tables import events
 from learning.calls.model import BudgetEmptyError, PausedError, UncertainCallError, WaitingError
@@ -135,16 +135,23 @@ async def test_references_give_three_attempts_however_often_they_are_signed(benc
     # Each of these models refuses to grade.
     bench.stand_ins["grader"] = lambda _: 400
     await panel.bind()
-    for number in range(4):
-        await bench.archive.change(grader_model=f"gemini-3.{number}-flash")
+    for model in ("gemini-3.0-flash", "gemini-3.1-flash", "gemini-3.2-flash", Grader().model):
+        await bench.archive.change(grader_model=model)
         assert await calibrate(bench)
-    await bench.archive.change(grader_model=Grader().model)
-    await panel.bind(issued_at_ms=panel.manifest.issued_at_ms - 1)
     await suggest(bench, BETTER)
+    assert not await calibrate(bench)
+    await bench.archive.change(grader_model="gemini-3.3-flash")
+    await panel.bind(issued_at_ms=panel.manifest.issued_at_ms - 1)
     assert not await calibrate(bench)
     found = await status(bench)
     assert (found.calibration.attempts_left, len(await revisions(bench))) == (0, 4)
     assert blocked(found) == {"calibration_attempts_spent"}
+
+    listing = list_grader_revisions, OPERATOR, bench.policy.organization_id, bench.policy.id, 3
+    newest = await bench.database.read(*listing, None)
+    rest = await bench.database.read(*listing, newest.next_cursor)
+    assert [each.number for each in newest.items + rest.items] == [4, 3, 2, 1]
+    assert rest.next_cursor is None
 
 
 @embedded
