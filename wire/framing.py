@@ -11,11 +11,12 @@ _DATA = b"data: "
 _EVENT_END = b"\r\n\r\n"
 _OTHER_SSE_FIELDS = (b":", b"event:", b"id:", b"retry:")
 _UP_TO_BRACE = re.compile(rb'(?:[^"{}]++|"(?:[^"\\]++|\\.)*+")*+', re.DOTALL)
+_BATCH_BYTES = 16 * 1024
 _LF, _CR, _QUOTE, _BACKSLASH, _OPEN_BRACE = b'\n\r"\\{'
 
 
 class StreamReader(Protocol):
-    """Holds one event at most, and never raises."""
+    """Holds little more than one event, and never raises."""
 
     def feed(self, chunk: bytes) -> bytes:
         """Take the next bytes, split anywhere, and return those that go to the client now."""
@@ -30,6 +31,41 @@ class StreamReader(Protocol):
         """The bytes to append so that the client sees an error, and not a quiet success."""
 
 
+class BatchedReader:
+    """Passes a native stream on unchanged, and meters it many events at a time.
+
+    Events come milliseconds apart, and each alone would find the parser gone from the caches.
+    """
+
+    __slots__ = ("_reader", "_unread", "_unread_bytes")
+
+    def __init__(self, reader: "SseReader | ArrayReader") -> None:
+        self._reader = reader
+        self._unread: list[bytes] = []
+        self._unread_bytes = 0
+
+    def feed(self, chunk: bytes) -> bytes:
+        self._unread.append(chunk)
+        self._unread_bytes += len(chunk)
+        if self._unread_bytes >= _BATCH_BYTES:
+            self._caught_up()
+        return chunk
+
+    def flush(self) -> bytes:
+        return b""
+
+    def finish(self) -> Reading:
+        return self._caught_up().finish()
+
+    def closing_error(self, code: int, message: str) -> bytes:
+        return self._caught_up().closing_error(code, message)
+
+    def _caught_up(self) -> "SseReader | ArrayReader":
+        self._reader.feed(b"".join(self._unread))
+        self._unread, self._unread_bytes = [], 0
+        return self._reader
+
+
 class SseReader:
     """Reads `alt=sse`, including the bare JSON error that Google can send after its events."""
 
@@ -42,15 +78,9 @@ class SseReader:
         self._bare: list[bytes] = []  # and those among them that are not SSE.
         self._after_cr = False
 
-    def feed(self, chunk: bytes) -> bytes:
-        if chunk:
-            self._read(chunk)
-        return chunk
-
-    def flush(self) -> bytes:
-        return b""
-
-    def _read(self, chunk: bytes) -> None:
+    def feed(self, chunk: bytes) -> None:
+        if not chunk:
+            return
         if self._after_cr and chunk[0] == _LF:
             chunk = chunk[1:]
         self._after_cr = chunk.endswith(b"\r")
@@ -123,17 +153,13 @@ class ArrayReader:
         self._in_array = False
         self._mark = b""  # The last byte outside any element, white space aside.
 
-    def feed(self, chunk: bytes) -> bytes:
+    def feed(self, chunk: bytes) -> None:
         buffer = self._buffer
         buffer += chunk
         while (self._depth or self._skip_to_element()) and self._scan_element():
             self._tally.add(buffer[: self._scanned])
             del buffer[: self._scanned]
             self._mark = b"}"
-        return chunk
-
-    def flush(self) -> bytes:
-        return b""
 
     def finish(self) -> Reading:
         closed = self._in_array and self._mark == b"]" and not self._depth

@@ -34,6 +34,11 @@ class Body(msgspec.Struct, frozen=True, gc=False):
     # Of a large body.
     outline: Outline | None = None
 
+    @property
+    def brief(self) -> bytes:
+        """`text`, with a large body's inline media set aside."""
+        return self.outline.text if self.outline else self.text
+
     def find(self, camel_case: str, snake_case: str) -> Slot | None:
         """The field in whichever spelling it has; LayoutError if that is in doubt."""
         if self.fields is None:

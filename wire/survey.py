@@ -83,8 +83,8 @@ _decode_tools = msgspec.json.Decoder(list[_Tool] | _Tool).decode
 class _Findings:
     """What a walk over the whole body turns up."""
 
-    def __init__(self, set_aside: Mapping[str, tuple[int, str]] | None = None) -> None:
-        self._set_aside = set_aside or {}
+    def __init__(self, set_aside: Mapping[str, tuple[int, str]]) -> None:
+        self._set_aside = set_aside
         self.references: set[str] = set()
         self.by_reference = self.server_tools = False
         self.images = self.image_bytes = self.other_media_bytes = 0
@@ -159,12 +159,9 @@ def survey(body: Body, *, generates: bool) -> tuple[Demand, frozenset[str]]:
     may_refer = config.camel_format or config.response_format or config is _DEAREST_CONFIG
     if not may_refer and _is_plain(body):
         return demand, _NO_REFERENCES
-    brief = body.outline
-    found = _Findings(brief.set_aside if brief else None)
+    found = _Findings(body.outline.set_aside if body.outline else {})
     # Pairs, so that a repeated field cannot hide a value from us and show it to Google.
-    found.walk(
-        json.loads(brief.text if brief else body.text, object_pairs_hook=tuple, parse_int=float)
-    )
+    found.walk(json.loads(body.brief, object_pairs_hook=tuple, parse_int=float))
     return found.added_to(demand), frozenset(found.references)
 
 

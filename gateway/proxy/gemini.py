@@ -6,7 +6,7 @@ from gateway.proxy.dialect import Outbound, Request, version_for
 from gateway.proxy.refusal import RefusalError
 from learning.evidence.exchange import Framing
 from wire.counting import compose_count
-from wire.framing import ArrayReader, SseReader, StreamReader
+from wire.framing import ArrayReader, BatchedReader, SseReader, StreamReader
 from wire.reply import read_reply
 from wire.request import read_body
 from wire.routes import FREE_OPERATIONS, GENERATIONS, Backend, Route, parse_route
@@ -60,7 +60,7 @@ class GeminiDialect:
         return Outbound(version_for(route, backend, composition), resource, True, composition)
 
     def stream_reader(self, request: Request) -> StreamReader:
-        return SseReader() if request.framing == "sse" else ArrayReader()
+        return BatchedReader(SseReader() if request.framing == "sse" else ArrayReader())
 
     def reshape_error(self, body: bytes) -> bytes:
         return body

@@ -34,7 +34,7 @@ def pin(gateway: Gateway, call: Call) -> None:
     elif skills.learned is None and skills.canary is None:
         _prepare(call, skills.manual)
     else:
-        shape = shape_of(model, body.text)
+        shape = shape_of(model, body.brief)
         _prepare(call, skills.released_for(shape))
         canary = None if call.is_reference else skills.canary
         if canary and call.request.generates and canary.covers(shape):

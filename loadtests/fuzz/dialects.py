@@ -7,7 +7,7 @@ from gateway.proxy.openai import OpenAiDialect
 from gateway.proxy.refusal import RefusalError
 from loadtests.fuzz import samples
 from loadtests.fuzz.draws import parsed
-from loadtests.fuzz.framing import events, relayed
+from loadtests.fuzz.framing import events
 from wire.chat import ChatFolding
 from wire.events import EventReader, fold_reply
 from wire.interaction import InteractionFolding
@@ -54,7 +54,7 @@ def _check_stream(draws, folding_type, sample):
     sound = events(draws, [*objects, b"[DONE]"])
     stream = draws.damaged(sound)
     whole, cut = (
-        relayed(EventReader(folding_type(), bytes), pieces)
+        _relayed(EventReader(folding_type(), bytes), pieces)
         for pieces in ([stream], draws.pieces(stream))
     )
     assert whole == cut, stream
@@ -72,3 +72,8 @@ def _check_live(data):
         message = read_client_message(data)
         if message.model:
             assert parsed(with_model(message.body, "ours"))["setup"]["model"] == "ours", data
+
+
+def _relayed(reader, pieces):
+    passed = b"".join(map(reader.feed, pieces)) + reader.flush()
+    return passed, reader.finish(), reader.closing_error(503, "Cut short.")

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.samples import BROKEN_STREAM, STREAMS, needs_samples
-from wire.framing import ArrayReader, SseReader
+from wire.framing import ArrayReader, BatchedReader, SseReader
 from wire.usage import Usage
 
 AWKWARD_TEXT = 'é€😀\u2028\u0085 \x01 "}]{[ \\" data: \\'
@@ -211,3 +211,16 @@ def test_the_python_sdk_raises_a_typed_error_wherever_sse_is_cut():
                         list(client.models.generate_content_stream(model="m", contents="Hi"))
         finally:
             server.shutdown()
+
+
+@both_framings
+def test_a_long_stream_passes_at_once_and_is_metered_in_bounded_memory(reader, frame):
+    body, batched = frame(*[FIRST] * 3000, LAST), BatchedReader(reader())
+    tracemalloc.start()
+    for start in range(0, len(body), 333):
+        assert batched.feed(body[start : start + 333]) == body[start : start + 333]
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes < len(body) / 5
+    assert batched.finish().complete
+    assert batched.finish().usage == USAGE
