@@ -8,12 +8,13 @@ import msgspec
 
 from wire.document import text_of
 from wire.json_layout import LayoutError, Slot
-from wire.references import REFERRING_FIELDS, folded, is_public, resource_name
+from wire.references import REFERRING_FIELDS, VOICE_FIELDS, folded, referenced_name
 from wire.request import Body
 from wire.usage import Demand
 
+_NAMING_FIELDS = REFERRING_FIELDS | VOICE_FIELDS
 # The fields whose strings can change what a survey finds. Names are `folded`.
-READ_FIELDS = REFERRING_FIELDS | {
+READ_FIELDS = _NAMING_FIELDS | {
     *("candidatecount", "maxoutputtokens", "mimetype", "responsemodalities", "thinkingbudget")
 }
 # What is inside these is the application's own data, and means nothing to Google.
@@ -69,6 +70,8 @@ class _Config(msgspec.Struct, frozen=True, gc=False):
     response_modalities: list[str] | None = None
     camel_format: msgspec.Raw = msgspec.field(name="responseFormat", default=msgspec.Raw())
     response_format: msgspec.Raw = msgspec.Raw()
+    camel_speech: msgspec.Raw = msgspec.field(name="speechConfig", default=msgspec.Raw())
+    speech_config: msgspec.Raw = msgspec.Raw()
 
 
 _DEFAULT_CONFIG = _Config()
@@ -99,10 +102,10 @@ class _Findings:
                 self.walk(item, field)
         elif isinstance(node, tuple):
             self._walk_object([(folded(key), value) for key, value in node], field)
-        elif node and isinstance(node, str) and field in REFERRING_FIELDS:
+        elif node and isinstance(node, str) and field in _NAMING_FIELDS:
             self.by_reference |= field in ("cachedcontent", "fileuri", "gcsuri")
-            if not is_public(node):
-                self.references.add(resource_name(node))
+            if name := referenced_name(field, node):
+                self.references.add(name)
 
     def added_to(self, demand: Demand) -> Demand:
         return msgspec.structs.replace(
@@ -155,8 +158,9 @@ def survey(body: Body, *, generates: bool) -> tuple[Demand, frozenset[str]]:
         media_output=modalities is not None and any(m.upper() != "TEXT" for m in modalities),
         priority=priority,
     )
-    # A format can name the bucket that the answer is written to.
-    may_refer = config.camel_format or config.response_format or config is _DEAREST_CONFIG
+    # A format can name the bucket that the answer is written to, and speech a stored voice.
+    speaks = config.camel_speech or config.speech_config
+    may_refer = speaks or config.camel_format or config.response_format or config is _DEAREST_CONFIG
     if not may_refer and _is_plain(body):
         return demand, _NO_REFERENCES
     found = _Findings(body.outline.set_aside if body.outline else {})

@@ -111,6 +111,7 @@ def test_a_session_that_may_not_be_is_closed_with_the_reason(gateway, tenant, go
         ({"path": f"{PATH}Constrained"}, "EPHEMERAL_TOKEN"),
         ({"path": "/v1beta/interactions/live"}, "ROUTE_NOT_SERVED"),
         ({"sessionResumption": {"handle": "theirs"}}, "RESOURCE_NOT_OWNED"),
+        ({"generationConfig": {"speechConfig": {"voice": "voice_a"}}}, "RESOURCE_NOT_OWNED"),
         ({"tools": [{"fileSearch": {"fileSearchStoreNames": ["s/1"]}}]}, "RESOURCE_NOT_OWNED"),
     ]:
         code, text = closing_of(tenant, **options)

@@ -191,6 +191,12 @@ def test_an_error_on_a_shared_credential_does_not_give_its_projects_number(tenan
     assert other.call().content == error % ((b"[redacted]",) * 5)
 
 
+def test_a_stored_voice_is_found_in_each_way_of_making_a_generation(other):
+    chosen = {"voiceConfig": {"prebuiltVoiceConfig": {"voiceName": "voice_operators"}}}
+    request = {"generationConfig": {"speechConfig": chosen}} | PROMPT
+    assert {reason_of(reply) for reply in uses(other, request)} == {"RESOURCE_NOT_OWNED"}
+
+
 def test_a_batch_whose_input_was_not_read_whole_is_refused(tenant, other, google):
     lenient = upload(tenant, lines_of(SHORT) + b"\n{'contents': []}")["name"]
     unseen = upload(other, lines_of(SHORT), x_dharma_provider_key=tenant.google_key)["name"]
@@ -270,10 +276,12 @@ def test_a_template_or_a_stored_voice_is_only_for_the_tenant_that_it_was_given_t
                 body=PROMPT | {"modelArmorConfig": {field: f"{template}-{tenant.id}"}}
             )
         for voice in (f"voice_{tenant.id}", f"voices/voice_{tenant.id}"):
+            yield caller.call(body=PROMPT | speaking(voice))
             yield INTERACTIONS.call(caller, **speaking(voice))
             yield CHAT.call(caller, audio={"voice": voice})
 
     assert {reason_of(reply) for reply in calls(other)} == {"RESOURCE_NOT_OWNED"}
     assert all("x-dharma-run-id" in reply.headers for reply in calls(tenant))
     for voice in ("Kore", "voicekey_a/b"):
+        assert other.call(body=PROMPT | speaking(voice)).is_success
         assert INTERACTIONS.call(other, **speaking(voice)).is_success
