@@ -7,14 +7,20 @@ import os
 import sys
 import time
 from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+import msgspec
 
 from gateway.installation import Installation, open_installation
 from gateway.process.child import limit_winding_down, relax_collector
 from gateway.process.chores import Chore, doing
 from gateway.process.learner import learn
-from gateway.resources.collector import collecting
+from gateway.process.metrics import BACKGROUND, Board
+from gateway.process.monitor import Counts
+from gateway.resources.collector import Collector
 from gateway.settings import Settings
 from learning.evidence.chunks import expire_uploads
+from learning.evidence.images import expire_images
 from learning.evidence.sink import RunSink
 from learning.evidence.upkeep import erase_overdue, erase_withdrawn
 from learning.policies.mutations import expire_receipts
@@ -26,6 +32,8 @@ from ledger.journal.drain import Drain
 from ledger.journal.folder import try_lock
 from ledger.journal.intake import any_journal_silent, give_up_journals
 from ledger.replies.store import expire_replies
+from ledger.resources.holdings import expire_holdings
+from ledger.resources.uploads import expire_sessions
 from ledger.runs.folding import fold_old_runs
 from ledger.runs.hours import recount_runs
 from ledger.runs.reconciliation import apply_standing_rule
@@ -35,6 +43,7 @@ logger = logging.getLogger(__name__)
 # Each batch costs about a millisecond, however small it is.
 DRAIN_SECONDS = 0.25
 UPKEEP_SECONDS = 60
+_FOLLOWUP_SECONDS = 0.5
 _LOOKOUT_SECONDS = 1
 _ERASURE_SECONDS = 1
 _RETENTION_SECONDS = 10
@@ -44,9 +53,9 @@ _LEARNING_SWITCH_SECONDS = 0.0005
 _LEARNING_NICENESS = 5
 
 
-async def work(settings: Settings, stopping: asyncio.Event) -> None:
+async def work(board_folder: Path, settings: Settings, stopping: asyncio.Event) -> None:
     """A serving host's background process. The host's journals have one drain at a time."""
-    async with _keeping_up(settings) as installation:
+    async with _keeping_up(settings) as installation, _collecting(installation, board_folder):
         relax_collector()
         stopped = asyncio.create_task(stopping.wait())
         stopped.add_done_callback(lambda _: limit_winding_down())
@@ -78,12 +87,24 @@ async def work_alone(settings: Settings, stopping: asyncio.Event) -> None:
 @contextlib.asynccontextmanager
 async def _keeping_up(settings: Settings) -> AsyncIterator[Installation]:
     """Any number of processes can do the upkeep."""
-    async with (
-        open_installation(settings) as installation,
-        doing(*_upkeep(installation)),
-        collecting(installation),
-    ):
+    async with open_installation(settings) as installation, doing(*_upkeep(installation)):
         yield installation
+
+
+@contextlib.asynccontextmanager
+async def _collecting(installation: Installation, board_folder: Path) -> AsyncIterator[None]:
+    """Only serving hosts charge batches, since a worker has no `/metrics` to count them in."""
+    counts, board = Counts(), Board(board_folder, BACKGROUND)
+    collector = Collector(installation, lambda run: counts.add_costs([run]))
+
+    async def post() -> None:
+        await asyncio.to_thread(board.post, msgspec.msgpack.encode(counts))
+
+    async with (
+        contextlib.aclosing(collector),
+        doing(Chore("follow-ups", _FOLLOWUP_SECONDS, collector.step), Chore("metrics", 1, post)),
+    ):
+        yield
 
 
 async def drain_all(settings: Settings) -> None:
@@ -133,6 +154,11 @@ def _upkeep(installation: Installation) -> list[Chore]:
         Chore("receipt expiry", UPKEEP_SECONDS, lambda: write(expire_receipts, now_ms())),
         Chore("upload expiry", UPKEEP_SECONDS, lambda: write(expire_uploads, now_ms())),
         Chore("pin expiry", UPKEEP_SECONDS, lambda: write(expire_pins, now_ms())),
+        Chore("holding expiry", UPKEEP_SECONDS, lambda: write(expire_holdings, now_ms())),
+        Chore("session expiry", UPKEEP_SECONDS, lambda: write(expire_sessions, now_ms())),
+        Chore(
+            "image expiry", UPKEEP_SECONDS, lambda: expire_images(installation.database, now_ms())
+        ),
         Chore("standing rule", UPKEEP_SECONDS, lambda: write(apply_standing_rule, now_ms())),
         Chore("run folding", UPKEEP_SECONDS, fold),
         Chore("run recount", UPKEEP_SECONDS, recount),

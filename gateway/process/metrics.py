@@ -1,6 +1,6 @@
-"""`/metrics`, in Prometheus's format, for every serving process under one command.
+"""`/metrics`, in Prometheus's format, for every process under one command.
 
-A scrape reaches just one of them, so each leaves its counts in a file that the others can read.
+A scrape reaches just one process, so each leaves its counts in a file that the others can read.
 """
 
 import contextlib
@@ -23,14 +23,17 @@ from gateway import __version__
 from gateway.process.monitor import DURATION_BOUNDS_MS, Counts
 from ledger.journal.folder import backlog_bytes
 
+# The `worker` label of the process that charges batches, and serves no calls.
+BACKGROUND = "background"
+
 _BUCKETS = [*(str(bound / 1000) for bound in DURATION_BOUNDS_MS), "+Inf"]
 _decode_counts = msgspec.msgpack.Decoder(Counts, dec_hook=lambda _, plain: Counter(plain)).decode
 
 
 class Board:
-    """The folder in which the serving processes post their counts."""
+    """The folder in which the processes post their counts."""
 
-    def __init__(self, folder: Path, worker: int) -> None:
+    def __init__(self, folder: Path, worker: int | str) -> None:
         self._folder = folder
         self._worker = str(worker)
 
@@ -74,8 +77,11 @@ class _Scrape(Collector):
                     strict=True,
                 )
             )
-            durations.add_metric([worker], buckets, counts.duration_sum_ms / 1000)
-            for name, meaning, label_names, samples in _series(counts):
+            series = _cost_series(counts)
+            if worker != BACKGROUND:
+                durations.add_metric([worker], buckets, counts.duration_sum_ms / 1000)
+                series += _call_series(counts)
+            for name, meaning, label_names, samples in series:
                 kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
                 new = kind(f"dharma_{name}", meaning, labels=["worker", *label_names])
                 family = families.setdefault(name, new)
@@ -85,19 +91,25 @@ class _Scrape(Collector):
         yield durations
 
 
-_Samples = Iterable[tuple[tuple[object, ...], float]]
+# Each has a name, a meaning, the names of its labels, and samples.
+_Series = list[tuple[str, str, list[str], Iterable[tuple[tuple[object, ...], float]]]]
 
 
-def _series(counts: Counts) -> list[tuple[str, str, list[str], _Samples]]:
+def _cost_series(counts: Counts) -> _Series:
     tokens = [(("input",), counts.input_tokens), (("output",), counts.output_tokens)]
     money = [(("settled",), counts.settled_microusd), (("uncertain",), counts.uncertain_microusd)]
+    return [
+        ("tokens_total", "Tokens, thinking and tools included.", ["direction"], tokens),
+        ("cost_microusd_total", "Micro-USD. Bill from the ledger, not this.", ["kind"], money),
+    ]
+
+
+def _call_series(counts: Counts) -> _Series:
     age = [((), counts.snapshot_age_seconds)]
     return [
         ("runs_total", "Runs.", ["operation", "status", "evidence"], counts.runs.items()),
         ("attempts_total", "Attempts upstream.", ["attempt", "outcome"], counts.attempts.items()),
         ("refusals_total", "Calls that never left.", ["code", "reason"], counts.refusals.items()),
-        ("tokens_total", "Tokens, thinking and tools included.", ["direction"], tokens),
-        ("cost_microusd_total", "Micro-USD. Bill from the ledger, not this.", ["kind"], money),
         ("open_calls", "Calls under way.", [], [((), counts.open_calls)]),
         ("snapshot_age_seconds", "Time since the database last answered.", [], age),
     ]

@@ -39,6 +39,13 @@ class Counts(msgspec.Struct):
     open_calls: int = 0
     snapshot_age_seconds: float = 0
 
+    def add_costs(self, runs: list[Run]) -> None:
+        usages = [run.usage for run in runs if run.usage]
+        self.settled_microusd += sum([run.settled_microusd for run in runs])
+        self.uncertain_microusd += sum([run.uncertain_microusd for run in runs])
+        self.input_tokens += sum([each.input_tokens + each.tool_tokens for each in usages])
+        self.output_tokens += sum([each.output_tokens + each.thinking_tokens for each in usages])
+
 
 class _RunLine(msgspec.Struct, rename="camel", gc=False):
     time: datetime
@@ -80,16 +87,13 @@ class CallMonitor:
         """Count and log the runs that have ended. Many at once cost a third of one by one."""
         runs, counts, self._ended = self._ended, self.counts, []
         durations = [run.duration_ms or 0 for run in runs]
-        usages = [run.usage for run in runs if run.usage]
         counts.runs.update(map(_RUN_LABELS, runs))
         counts.attempts.update([("first", run.attempts[0].outcome) for run in runs])
         counts.attempts.update([("retry", a.outcome) for run in runs for a in run.attempts[1:]])
         counts.durations.update(map(_bucket, durations))
         counts.duration_sum_ms += sum(durations)
-        counts.settled_microusd += sum([run.settled_microusd for run in runs])
-        counts.uncertain_microusd += sum([run.uncertain_microusd for run in runs])
-        counts.input_tokens += sum([each.input_tokens + each.tool_tokens for each in usages])
-        counts.output_tokens += sum([each.output_tokens + each.thinking_tokens for each in usages])
+        # The background process counts a pending run's cost, once that is known.
+        counts.add_costs([run for run in runs if run.cost_basis != "pending"])
         if self._log is not None:
             now = datetime.now(UTC)
             self._log.add(

@@ -91,9 +91,10 @@ def supervise(
             Child("serving", functools.partial(_serve, settings, post, os.getpid()))
             for post in (Post(sockets, admin_port, n, Path(board)) for n in range(workers))
         ]
+        work_and_count = functools.partial(work, Path(board))
         background, learner = (
             Child(name, functools.partial(_work, main, settings, sockets, os.getpid()))
-            for name, main in (("background", work), ("learning", learn_beside))
+            for name, main in (("background", work_and_count), ("learning", learn_beside))
         )
         while not stops:
             for child in (*companions, *servers, background, learner):

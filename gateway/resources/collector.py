@@ -3,19 +3,17 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import Callable
 
 from sqlalchemy import Connection, select
 
 from gateway import __version__
 from gateway.installation import Installation
-from gateway.process.chores import Chore, doing
 from gateway.proxy.snapshot_builder import configured_credential
 from gateway.resources.fetching import GONE_STATUSES, Fetcher
 from gateway.upstream.access_tokens import TokenError
 from gateway.upstream.client import TransportError, UpstreamClient
 from gateway.upstream.credential import Credential
-from learning.evidence.images import expire_images
 from ledger.accounts.credentials import open_secret
 from ledger.accounts.tables import bindings, credentials
 from ledger.accounts.vault import load_cipher
@@ -24,9 +22,8 @@ from ledger.errors import UnavailableError
 from ledger.prices.table import PriceTable
 from ledger.resources import followups, results
 from ledger.resources.followups import Followup, Result, Storage
-from ledger.resources.holdings import expire_holdings
 from ledger.resources.results import Meter
-from ledger.resources.uploads import expire_sessions
+from ledger.runs.run import Run
 from wire.batches import read_batch, read_result_line
 from wire.caches import read_cache
 from wire.interaction import read_ended_interaction
@@ -38,8 +35,6 @@ logger = logging.getLogger(__name__)
 PATIENCE_MS = 7 * DAY_MS
 MIN_PAUSE_MS = 1_000
 MAX_PAUSE_MS = 300_000
-_STEP_SECONDS = 0.5
-_EXPIRY_SECONDS = 60
 _FETCH_SECONDS = 600
 _AT_ONCE = 8
 
@@ -87,30 +82,12 @@ async def _meter_results_file(fetcher: Fetcher, name: str, meter: Meter) -> bool
     return reply.status == 200
 
 
-@contextlib.asynccontextmanager
-async def collecting(installation: Installation) -> AsyncIterator[None]:
-    """Look after resources until the block ends. Any number of processes can."""
-    database = installation.database
-    collector = Collector(installation)
-    async with (
-        contextlib.aclosing(collector),
-        doing(
-            Chore("follow-ups", _STEP_SECONDS, collector.step),
-            Chore(
-                "holding expiry", _EXPIRY_SECONDS, lambda: database.write(expire_holdings, now_ms())
-            ),
-            Chore(
-                "session expiry", _EXPIRY_SECONDS, lambda: database.write(expire_sessions, now_ms())
-            ),
-            Chore("image expiry", _EXPIRY_SECONDS, lambda: expire_images(database, now_ms())),
-        ),
-    ):
-        yield
-
-
 class Collector:
-    def __init__(self, installation: Installation) -> None:
+    """Any number of processes can run one. `on_cost` hears of each run that this one concludes."""
+
+    def __init__(self, installation: Installation, on_cost: Callable[[Run], None]) -> None:
         self._installation = installation
+        self._on_cost = on_cost
         self._database = installation.database
         self._prices = PriceTable.bundled()
         # Most installations never need one, and it has a thread of its own.
@@ -153,14 +130,16 @@ class Collector:
                 raise ResultLostError
         except ResultLostError:
             logger.warning("A result cannot be read.", extra={"runId": followup.run_id})
-            discarded = await self._database.write(results.give_up_result, followup)
+            closed = await self._database.write(results.give_up_result, followup)
         else:
             if meter is None:
                 pause_ms = min(max(age_ms // 10, MIN_PAUSE_MS), MAX_PAUSE_MS)
                 await self._database.write(followups.postpone, followup.run_id, now_ms() + pause_ms)
                 return
-            discarded = await self._database.write(results.charge_result, followup, meter)
-        for name in discarded:
+            closed = await self._database.write(results.charge_result, followup, meter)
+        if closed.run is not None:
+            self._on_cost(closed.run)
+        for name in closed.discarded:
             with contextlib.suppress(TransportError, TokenError):
                 if credential is not None:
                     await self._fetcher(followup, credential).read(name, "DELETE")

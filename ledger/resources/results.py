@@ -1,5 +1,7 @@
 """How a follow-up ends: with a charge, with a refund, or with the cost left to a person."""
 
+from collections.abc import Sequence
+
 import msgspec
 from sqlalchemy import Connection, select, update
 
@@ -82,34 +84,48 @@ def open_meter(
     return Meter(run, prices, tx.scalars(markup).one() if managed else 0, estimate, regional)
 
 
-def charge_result(tx: Connection, followup: Followup, meter: Meter) -> list[str]:
-    """Trade the run's reservation for its cost. Returns what can now be deleted at Google."""
+class Closed(msgspec.Struct, frozen=True):
+    """A follow-up that has ended. It is empty for a worker that was not the first to end it."""
+
+    # The run, if this ended its wait for a cost.
+    run: Run | None = None
+    # What a client has deleted, and can now be deleted at Google.
+    discarded: Sequence[str] = ()
+
+
+def charge_result(tx: Connection, followup: Followup, meter: Meter) -> Closed:
+    """Trade the run's reservation for its cost."""
     discarded = close_followup(tx, followup.run_id)
     if discarded is None:
-        return []
+        return Closed()
     run = _load(tx, followup.run_id)
     attempt = run.attempts[-1]
     # A process that died between opening the follow-up and recording the run left it uncertain.
-    if run.cost_basis == "pending" or attempt.outcome == "uncertain":
-        take_out(tx, run, "its result arrived")
-        attempt.outcome, attempt.reason, run.status = "answered", None, "completed"
-        meter.conclude(run)
-        run.uncertain_microusd = run.reserved_for_uncertain_attempts()
-        # Its slices were charged with the reservation, when that reached the balances.
-        run.slice_ids = ()
-        store_runs(tx, [(run, encode_run(run))])
-    return discarded
+    if run.cost_basis != "pending" and attempt.outcome != "uncertain":
+        return Closed(None, discarded)
+    take_out(tx, run, "its result arrived")
+    attempt.outcome, attempt.reason, run.status = "answered", None, "completed"
+    meter.conclude(run)
+    run.uncertain_microusd = run.reserved_for_uncertain_attempts()
+    # Its slices were charged with the reservation, when that reached the balances.
+    run.slice_ids = ()
+    store_runs(tx, [(run, encode_run(run))])
+    return Closed(run, discarded)
 
 
-def give_up_result(tx: Connection, followup: Followup) -> list[str]:
+def give_up_result(tx: Connection, followup: Followup) -> Closed:
     """The reservation becomes an ordinary uncertain amount."""
     discarded = close_followup(tx, followup.run_id)
-    if discarded is not None and (run := _load(tx, followup.run_id)).cost_basis == "pending":
-        run.cost_basis = "unknown"
-        tx.execute(update(runs).filter_by(id=run.id).values(record=encode_run(run)))
-        waiting = update(unresolved).filter_by(subject_id=run.id, reason=AWAITING_RESULT)
-        tx.execute(waiting.values(reason=RESULT_NOT_READ))
-    return discarded or []
+    if discarded is None:
+        return Closed()
+    run = _load(tx, followup.run_id)
+    if run.cost_basis != "pending":
+        return Closed(None, discarded)
+    run.cost_basis = "unknown"
+    tx.execute(update(runs).filter_by(id=run.id).values(record=encode_run(run)))
+    waiting = update(unresolved).filter_by(subject_id=run.id, reason=AWAITING_RESULT)
+    tx.execute(waiting.values(reason=RESULT_NOT_READ))
+    return Closed(run, discarded)
 
 
 def refund_storage(tx: Connection, followup: Followup, storage: Storage, ended_at_ms: int) -> None:

@@ -99,6 +99,16 @@ def test_a_batch_holds_its_cap_until_it_is_charged_though_nobody_polls(gateway, 
     assert ledger_agrees(gateway)
 
 
+def test_a_batch_is_counted_in_the_metrics_once_its_cost_is_known(gateway, tenant):
+    def counted(kind, **labels):
+        return gateway.metric("dharma_cost_microusd_total", kind=kind, **labels)
+
+    settled, uncertain = counted("settled", worker="background"), counted("uncertain", worker="0")
+    cost = charged(tenant, make_batch(tenant, [SHORT]))["costMicrousd"]
+    eventually(lambda: counted("settled", worker="background") >= settled + cost > settled)
+    assert counted("uncertain", worker="0") == uncertain
+
+
 def test_deleting_a_batch_or_its_results_does_not_escape_the_charge(tenant, google):
     google.configure(batch_seconds=3600)
     file = upload(tenant, b"\xef\xbb\xbf" + lines_of(*[SHORT] * 3).replace(b"\n", b"\r\n\r\n"))[

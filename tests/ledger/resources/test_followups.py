@@ -59,7 +59,9 @@ async def test_a_result_is_charged_once_however_many_workers_take_it_up(books, e
 
     put_off = followups.put_off_deletion, run.organization_id, "batches/a", now_ms()
     assert await books.database.write(*put_off)
-    assert [await charge(books, followup) for _ in range(2)] == [["batches/a"], []]
+    first, second = [await charge(books, followup) for _ in range(2)]
+    assert (first.run.settled_microusd, first.discarded) == (3_000, ["batches/a"])
+    assert second == results.Closed()
     assert not await books.database.write(*put_off)
     assert await books.totals() == (1, 3_000, 0)
     receipt = await books.receipt(run)
