@@ -19,7 +19,7 @@ from learning.judges.judge import Grader
 from learning.policies.config import EvidenceContract
 from learning.release.candidate import Candidate, Source
 from learning.release.opening import open_release
-from learning.release.receipts import ArmResult, Clerk, PairRecord, pairs_of
+from learning.release.receipts import ArmResult, PairRecord, Recorder, pairs_of
 from ledger.clock import now_ms
 from ledger.runs.run import encode_run
 from ledger.runs.store import store_runs
@@ -54,8 +54,8 @@ class History:
         for number in range(len(self.releases), len(self.releases) + MIN_RELEASES):
             candidate = Candidate(f"Rule {number}.", (), Source("window", str(number)), None)
             opened = open_release(tx, bench.keys, None, policy, candidate, Grader(), now_ms())
-            clerk = Clerk(tx, bench.keys, now_ms())
-            self.releases.append(clerk.decide(opened, "cancellation", "A trial.", "cancelled"))
+            recorder = Recorder(tx, bench.keys, now_ms())
+            self.releases.append(recorder.decide(opened, "cancellation", "A trial.", "cancelled"))
 
     def _add_batch(self, tx):
         bench, release = self.bench, self.releases[0]

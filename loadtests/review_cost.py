@@ -18,7 +18,7 @@ from gateway.installation import open_installation
 from learning.evidence.progress import read_progress
 from learning.policies.policy import load_policy
 from learning.review.checkpoints import find_head
-from learning.review.watch import read_outlook
+from learning.review.queue import read_queue
 from ledger.database.rows import total
 from ledger.money import format_usd
 from ledger.runs.tables import balances
@@ -49,14 +49,14 @@ def send(gateway, key, model, some):
 
 
 def read_when_idle(tx, policy_id, sent):
-    """The outlook, reviews, serving cost and learning cost, or None while there is work to do."""
-    policy, outlook = load_policy(tx, policy_id), read_outlook(tx, policy_id)
-    if read_progress(tx, policy).requests < sent or outlook.pace.reviewing or outlook.due:
+    """The queue, reviews, serving cost and learning cost, or None while there is work to do."""
+    policy, queue = load_policy(tx, policy_id), read_queue(tx, policy_id)
+    if read_progress(tx, policy).requests < sent or queue.pace.reviewing or queue.due:
         return None
     head = find_head(tx, policy.organization_id, policy_id)
     spent, served = select(total(balances.c.settled_microusd)), balances.c.category == "generation"
     amounts = (tx.scalar(spent.where(condition)) for condition in (served, ~served))
-    return outlook, head.version if head else 0, *amounts
+    return queue, head.version if head else 0, *amounts
 
 
 async def measure(gateway, database, key, policy_id, model, add_row):
@@ -69,8 +69,8 @@ async def measure(gateway, database, key, policy_id, model, add_row):
         async with asyncio.timeout(PATIENCE_SECONDS):
             while not (found := await database.read(read_when_idle, policy_id, sent)):
                 await asyncio.sleep(0.05)
-        outlook, reviews, serving, learning = found
-        waiting = outlook.pace.windows_to_wait(outlook.newest)
+        queue, reviews, serving, learning = found
+        waiting = queue.pace.windows_to_wait(queue.newest)
         if reviews > last_reviews:
             share = (learning - last_learning) / (serving - last_serving)
             amounts = format_usd(serving), format_usd(learning)
@@ -80,7 +80,7 @@ async def measure(gateway, database, key, policy_id, model, add_row):
             if is_settled:
                 return
             last_reviews, last_serving, last_learning = reviews, serving, learning
-            is_settled = waiting > outlook.pace.longest_rest_windows
+            is_settled = waiting > queue.pace.longest_rest_windows
         # Never past the window that is due, which would flatter the share.
         count = max(waiting - 1, 1) * HALF_WINDOW_REQUESTS
 

@@ -16,7 +16,7 @@ from learning.judges.check.checking import Check, ProposerCard, Scorecard, check
 from learning.judges.judge import Grader, Judge
 from learning.policies.contracts import STARTER
 from learning.policies.policy import find_enrolled_policy
-from learning.review.graders import current_judge
+from learning.review.reviews import current_judge
 from ledger.accounts.endpoints import Endpoint
 from ledger.clock import now_ms
 from ledger.errors import InvalidError

@@ -80,7 +80,7 @@ async def window(
     cursor: str | None,
 ) -> Report:
     """Show a section of a window's review. With no id, of the last window to be reviewed."""
-    window_id = window_id or await session.database.read(_last_reviewed, policy)
+    window_id = (window_id or await session.database.read(_last_reviewed, policy)).strip().lower()
     place = session.keyring.master_keys(), policy.organization_id, policy.id, window_id
     page = await session.read(read_section, *place, section, limit, cursor)
     lines = [f"Window {page.window.number} ({window_id}) is {page.window.state}."]

@@ -19,10 +19,9 @@ from learning.policies.paying import payer_of, require_running
 from learning.policies.policy import Policy, load_policy
 from learning.release.release import release_in_flight
 from learning.review.dossier import Reader
-from learning.review.graders import current_judge
-from learning.review.hearing import hear_evidence
-from learning.review.screening import Objection
-from learning.review.watch import read_outlook
+from learning.review.queue import read_queue
+from learning.review.reviews import current_judge
+from learning.review.screening import Objection, load_screen
 from ledger.database.rows import new_id
 from ledger.errors import UnprocessableError
 
@@ -60,7 +59,7 @@ def must_rest(tx: Connection, policy: Policy) -> bool:
     """
     release = release_in_flight(tx, policy.endpoint_id)
     is_on_trial = release is not None and release.state == "canary"
-    return is_on_trial or read_outlook(tx, policy.id).pace.reviewing is not None
+    return is_on_trial or read_queue(tx, policy.id).pace.reviewing is not None
 
 
 def _choose(
@@ -82,7 +81,7 @@ async def _screen(workshop: Workshop, policy: Policy, contender: Contender) -> O
     if contender.checkpoint_id is None:
         return None
     text, heard = contender.grader.guidance, contender.conversations
-    screen = await hear_evidence(workshop, policy.organization_id, heard, [text])
+    screen = await load_screen(workshop, policy.organization_id, heard, [text])
     return screen.object_to(text, heard)
 
 

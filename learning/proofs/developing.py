@@ -14,11 +14,11 @@ from learning.proofs.paying import payer_of
 from learning.proofs.planning import CALLS_AFTER_CALIBRATION
 from learning.proofs.proof import Proof
 from learning.release.rulebook import Baseline
-from learning.review.candidates import Attempt, Papers, load_attempts
-from learning.review.covering import Sitting
+from learning.review.basis import load_basis
+from learning.review.candidates import Attempt, AttemptText, load_attempts
+from learning.review.covering import ReviewJob
 from learning.review.dossier import Reader
-from learning.review.drafting import room_for_rules
-from learning.review.grounds import InForce, load_grounds
+from learning.review.drafting import SkillInForce, room_for_rules
 from learning.review.job import review_into_atlas
 from learning.review.nominating import Nomination
 from learning.review.reviews import Review, begin_review, find_review, recording
@@ -34,15 +34,13 @@ async def nominate(
         return attempts[-1]
     review = await database.read(find_review, proof.id)
     review = review or await _begin(workshop, proof, policy, judge)
-    sitting = Sitting(workshop, review, recording(database, review.id, ask))
-    in_force = InForce(Baseline(), "", [], room_for_rules("", policy.config.max_skill_bytes))
-    checkpoint = await review_into_atlas(sitting, in_force.brief)
+    job = ReviewJob(workshop, review, recording(database, review.id, ask))
+    in_force = SkillInForce(Baseline(), "", [], room_for_rules("", policy.config.max_skill_bytes))
+    checkpoint = await review_into_atlas(job, in_force.brief)
     if checkpoint is None:
         return None
-    grounds = await database.read(
-        load_grounds, workshop, policy, review, checkpoint, in_force.baseline
-    )
-    nomination = Nomination(sitting, policy, checkpoint, in_force, grounds)
+    basis = await database.read(load_basis, workshop, policy, review, checkpoint, in_force.baseline)
+    nomination = Nomination(job, policy, checkpoint, in_force, basis)
     await nomination.run()
     return await database.write(nomination.record)
 
@@ -53,10 +51,10 @@ def read_skill(tx: Connection, keys: MasterKeys, proof: Proof, at_ms: int) -> st
     if last is None or last.outcome != "submitted" or last.note_id is None:
         return None
     reader = Reader(tx, keys, proof.organization_id, at_ms)
-    papers: Papers | Limitation = reader.read([last.note_id], Papers)[last.note_id]
-    if isinstance(papers, str):
-        raise MissingEvidenceError(papers)
-    return papers.text
+    written: AttemptText | Limitation = reader.read([last.note_id], AttemptText)[last.note_id]
+    if isinstance(written, str):
+        raise MissingEvidenceError(written)
+    return written.text
 
 
 async def _begin(workshop: Workshop, proof: Proof, policy: Policy, judge: Judge) -> Review:

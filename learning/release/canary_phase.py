@@ -24,7 +24,7 @@ from learning.release.endings import (
 from learning.release.monitoring import start_monitor
 from learning.release.paid_trials import require_generation_binding
 from learning.release.progress import Arms, Lull, Validated, Watching
-from learning.release.receipts import Activation, Assignment, Clerk, PairRecord, Signing
+from learning.release.receipts import Activation, Assignment, PairRecord, Recorder, Signing
 from learning.release.release import (
     Release,
     StaleReleaseError,
@@ -86,21 +86,21 @@ async def advance_canary(context: Context, release: Release, arms: Arms) -> bool
 
 
 def withdraw_canary(
-    clerk: Clerk,
+    recorder: Recorder,
     context: Context,
     release: Release,
     reason: str,
     verdict: CanaryVerdict | None = None,
 ) -> Release:
     """Back to pending. After too little traffic, the next canary waits for more."""
-    _require_current(clerk.tx, release)
-    revoke(clerk, context.workshop.signer, release, reason, GATEWAY_ACTOR)
-    lull, end = None, context.traffic(clerk.tx).end
-    if (arms := release.progress.arms) and clerk.now_ms >= arms.deadline_ms:
-        lull = Lull(_requests_needed(arms), end, clerk.now_ms)
-    release = save_progress(clerk.tx, release, arms=None, lull=lull)
-    release = clerk.decide(release, "canary", reason, "pending", canary=verdict)
-    forget(clerk.tx, release.job_id("canary"))
+    _require_current(recorder.tx, release)
+    revoke(recorder, context.workshop.signer, release, reason, GATEWAY_ACTOR)
+    lull, end = None, context.traffic(recorder.tx).end
+    if (arms := release.progress.arms) and recorder.now_ms >= arms.deadline_ms:
+        lull = Lull(_requests_needed(arms), end, recorder.now_ms)
+    release = save_progress(recorder.tx, release, arms=None, lull=lull)
+    release = recorder.decide(release, "canary", reason, "pending", canary=verdict)
+    forget(recorder.tx, release.job_id("canary"))
     return release
 
 
@@ -109,7 +109,7 @@ def _start(tx: Connection, context: Context, release: Release, proof: Validated)
     payer, config = payer_of(context.policy), context.policy.config
     binding_ids = config.generation_binding_id, config.evaluation_binding_id
     earmark(tx, payer, release.job_id("canary"), reserve_microusd, workshop.now_ms(), binding_ids)
-    clerk = context.clerk(tx)
+    recorder = context.recorder(tx)
     require_running(tx, load_policy(tx, release.policy_id))
     _require_current(tx, release)
     skill = start_canary(
@@ -120,19 +120,21 @@ def _start(tx: Connection, context: Context, release: Release, proof: Validated)
         open_candidate(tx, workshop.keys, release).text,
         release.terms.evidence_contract.scope,
         f"release {release.number}",
-        clerk.now_ms,
+        recorder.now_ms,
     )
     end = context.traffic(tx).end
-    arms = Arms(end, end, clerk.now_ms + context.policy.config.canary_hours * HOUR_MS)
+    arms = Arms(end, end, recorder.now_ms + context.policy.config.canary_hours * HOUR_MS)
     release = save_release(tx, release, skill_revision=skill.revision)
     release = save_progress(tx, release, arms=arms, lull=None)
     key_id = load_revision(tx, release.endpoint_id, skill.revision).key_id
     signing = Signing(skill.revision, skill.hash, key_id, skill.expires_at_ms)
-    release = clerk.decide(release, "signing", f"It is revision {skill.revision}.", signing=signing)
+    release = recorder.decide(
+        release, "signing", f"It is revision {skill.revision}.", signing=signing
+    )
     percent = 100 // CANARY_ONE_IN
     assignment = Assignment(skill.revision, percent, arms.deadline_ms, reserve_microusd)
     reason = f"It goes to {percent}% of the conversations in its scope."
-    clerk.decide(release, "assignment", reason, "canary", assignment=assignment)
+    recorder.decide(release, "assignment", reason, "canary", assignment=assignment)
 
 
 def _count_on(traffic: Traffic, release: Release, arms: Arms) -> tuple[Arms, bool]:
@@ -188,27 +190,29 @@ async def _judge(context: Context, release: Release, arms: Arms, *, is_late: boo
 
 
 def _conclude(
-    clerk: Clerk,
+    recorder: Recorder,
     context: Context,
     release: Release,
     verdict: CanaryVerdict,
     pairs: list[PairRecord],
 ) -> None:
     if verdict.outcome == "expired":
-        release = withdraw_canary(clerk, context, release, verdict.reason, verdict)
+        release = withdraw_canary(recorder, context, release, verdict.reason, verdict)
     else:
-        release = clerk.decide(release, "canary", verdict.reason, canary=verdict)
+        release = recorder.decide(release, "canary", verdict.reason, canary=verdict)
     if verdict.outcome == "passed":
-        release = _activate(clerk, context, release, verdict)
+        release = _activate(recorder, context, release, verdict)
     elif verdict.outcome == "failed":
-        remember_harm(clerk.tx, release, verdict.harmed)
+        remember_harm(recorder.tx, release, verdict.harmed)
         signer = context.workshop.signer
-        release = roll_back(clerk, signer, release, verdict.reason, blamed=bool(verdict.harmed))
-    clerk.file_pairs(release, pairs)
+        release = roll_back(recorder, signer, release, verdict.reason, blamed=bool(verdict.harmed))
+    recorder.file_pairs(release, pairs)
 
 
-def _activate(clerk: Clerk, context: Context, release: Release, verdict: CanaryVerdict) -> Release:
-    tx, revision = clerk.tx, release.skill_revision or 0
+def _activate(
+    recorder: Recorder, context: Context, release: Release, verdict: CanaryVerdict
+) -> Release:
+    tx, revision = recorder.tx, release.skill_revision or 0
     require_running(tx, load_policy(tx, release.policy_id))
     _require_current(tx, release)
     first_run_id = load_revision(tx, release.endpoint_id, revision).first_run_id
@@ -220,12 +224,12 @@ def _activate(clerk: Clerk, context: Context, release: Release, verdict: CanaryV
     monitor = start_monitor(verdict.levels, proof.replay_microusd if proof else 0)
     watching = Watching(context.traffic(tx).end, monitor)
     release = save_progress(tx, release, arms=None, watching=watching, supporters=())
-    release = save_release(tx, release, activated_at_ms=clerk.now_ms)
+    release = save_release(tx, release, activated_at_ms=recorder.now_ms)
     reason = "It goes to every call in its scope."
     activation = Activation(revision, first_run_id)
-    release = clerk.decide(release, "activation", reason, "active", activation=activation)
+    release = recorder.decide(release, "activation", reason, "active", activation=activation)
     forget(tx, release.job_id("canary"))
-    follow_skills(clerk, context.workshop.signer, release.endpoint_id)
+    follow_skills(recorder, context.workshop.signer, release.endpoint_id)
     return release
 
 

@@ -11,7 +11,7 @@ from learning.judges.judge import Judge
 from learning.policies.paying import payer_of
 from learning.policies.policy import Policy
 from learning.release.paid_trials import Contest, PaidTrials
-from learning.release.receipts import Clerk
+from learning.release.receipts import Recorder
 from learning.release.release import Phase, Release, open_candidate
 from learning.release.traffic import Traffic
 from learning.skills.lineup import choose_skills
@@ -33,10 +33,12 @@ class Context(msgspec.Struct, frozen=True):
         return await self.workshop.database.read(lambda tx: work(self.traffic(tx), *args, **kwargs))
 
     async def decide(
-        self, work: Callable[Concatenate[Clerk, P], T], /, *args: P.args, **kwargs: P.kwargs
+        self, work: Callable[Concatenate[Recorder, P], T], /, *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Run `work` in a transaction, which no change to skills or policies can overlap."""
-        return await self.workshop.database.write(lambda tx: work(self.clerk(tx), *args, **kwargs))
+        return await self.workshop.database.write(
+            lambda tx: work(self.recorder(tx), *args, **kwargs)
+        )
 
     async def trials(self, release: Release, phase: Phase) -> PaidTrials:
         contest = await self.workshop.database.read(self._contest, release)
@@ -46,9 +48,9 @@ class Context(msgspec.Struct, frozen=True):
     def traffic(self, tx: Connection) -> Traffic:
         return Traffic(tx, self.workshop.keys, self.policy, self.workshop.now_ms())
 
-    def clerk(self, tx: Connection) -> Clerk:
+    def recorder(self, tx: Connection) -> Recorder:
         raise_revision(tx, self.policy.organization_id)
-        return Clerk(tx, self.workshop.keys, self.workshop.now_ms())
+        return Recorder(tx, self.workshop.keys, self.workshop.now_ms())
 
     def _contest(self, tx: Connection, release: Release) -> Contest:
         """The standard is the frozen one. The bindings are today's: they only say who pays."""

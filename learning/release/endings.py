@@ -11,7 +11,7 @@ from learning.evidence.places import locate_members
 from learning.policies.consents import load_consent
 from learning.release.candidate import MIN_SUPPORTERS
 from learning.release.progress import Setting
-from learning.release.receipts import Clerk, Kind, Revocation
+from learning.release.receipts import Kind, Recorder, Revocation
 from learning.release.release import (
     Phase,
     Release,
@@ -38,27 +38,27 @@ class Consequence(msgspec.Struct, frozen=True):
 
 
 def end_release(
-    clerk: Clerk, release: Release, kind: Kind, reason: str, state: State, /, **details: Any
+    recorder: Recorder, release: Release, kind: Kind, reason: str, state: State, /, **details: Any
 ) -> Release:
     """Drop its work under way, and with that its stored answers and its reservation."""
-    ended = clerk.decide(release, kind, reason, state, **details)
+    ended = recorder.decide(release, kind, reason, state, **details)
     for phase in get_args(Phase):
-        forget(clerk.tx, release.job_id(phase))
+        forget(recorder.tx, release.job_id(phase))
     # A superseded skill may serve again.
     setting = release.progress.setting if state == "superseded" else Setting()
     return save_progress(
-        clerk.tx, ended, proving=None, arms=None, lull=None, setting=setting, supporters=()
+        recorder.tx, ended, proving=None, arms=None, lull=None, setting=setting, supporters=()
     )
 
 
-def revoke(clerk: Clerk, signer: Signer, release: Release, reason: str, actor: str) -> None:
+def revoke(recorder: Recorder, signer: Signer, release: Release, reason: str, actor: str) -> None:
     if release.skill_revision is not None:
         place = release.organization_id, release.endpoint_id, release.skill_revision
-        revoke_skill(clerk.tx, signer, *place, actor, reason, clerk.now_ms)
+        revoke_skill(recorder.tx, signer, *place, actor, reason, recorder.now_ms)
 
 
 def roll_back(
-    clerk: Clerk,
+    recorder: Recorder,
     signer: Signer,
     release: Release,
     reason: str,
@@ -67,13 +67,13 @@ def roll_back(
     blamed: bool = True,
 ) -> Release:
     """Revoke its skill, and bring the endpoint's other releases into line."""
-    revoke(clerk, signer, release, reason, actor)
-    serving = newest_released(clerk.tx, release.endpoint_id)
+    revoke(recorder, signer, release, reason, actor)
+    serving = newest_released(recorder.tx, release.endpoint_id)
     revocation = Revocation(release.skill_revision or 0, serving.revision if serving else None)
-    release = save_progress(clerk.tx, release, blamed=blamed)
+    release = save_progress(recorder.tx, release, blamed=blamed)
     details = {"actor": actor, "revocation": revocation}
-    ended = end_release(clerk, release, "rollback", reason, "rolled_back", **details)
-    follow_skills(clerk, signer, release.endpoint_id)
+    ended = end_release(recorder, release, "rollback", reason, "rolled_back", **details)
+    follow_skills(recorder, signer, release.endpoint_id)
     return ended
 
 
@@ -82,18 +82,18 @@ def remember_harm(tx: Connection, release: Release, measures: Collection[str]) -
     save_memory(tx, release.endpoint_id, memory.after_harm(measures))
 
 
-def follow_skills(clerk: Clerk, signer: Signer, endpoint_id: str) -> None:
-    while due := find_consequence(clerk.tx, endpoint_id):
+def follow_skills(recorder: Recorder, signer: Signer, endpoint_id: str) -> None:
+    while due := find_consequence(recorder.tx, endpoint_id):
         release = due.release
         if due.state == "rolled_back":
-            roll_back(clerk, signer, release, due.reason, due.actor)
+            roll_back(recorder, signer, release, due.reason, due.actor)
         elif due.state == "cancelled":
-            revoke(clerk, signer, release, due.reason, due.actor)
-            end_release(clerk, release, "cancellation", due.reason, due.state)
+            revoke(recorder, signer, release, due.reason, due.actor)
+            end_release(recorder, release, "cancellation", due.reason, due.state)
         elif due.state == "superseded":
-            end_release(clerk, release, "succession", due.reason, due.state)
+            end_release(recorder, release, "succession", due.reason, due.state)
         else:
-            clerk.decide(release, "succession", due.reason, due.state)
+            recorder.decide(release, "succession", due.reason, due.state)
 
 
 def find_consequence(tx: Connection, endpoint_id: str) -> Consequence | None:

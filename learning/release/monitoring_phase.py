@@ -12,7 +12,7 @@ from learning.release.drift import has_drifted, setting_of
 from learning.release.endings import remember_harm, roll_back
 from learning.release.monitoring import PAGE_SIZE, Watch, watch
 from learning.release.progress import Proving, Setting, Watching
-from learning.release.receipts import Clerk, PairRecord
+from learning.release.receipts import PairRecord, Recorder
 from learning.release.release import Release, save_progress
 from learning.release.traffic import STRETCH, Traffic, served_of
 from learning.release.trials import Served
@@ -118,16 +118,18 @@ async def _suspend(context: Context, release: Release, watching: Watching, why: 
     if watching.suspension:
         return
 
-    def record(clerk: Clerk) -> None:
+    def record(recorder: Recorder) -> None:
         suspended = msgspec.structs.replace(watching, suspension=why)
         reason = f"Monitoring is suspended, and the skill keeps serving. {why}"
-        clerk.decide(save_progress(clerk.tx, release, watching=suspended), "monitoring", reason)
+        recorder.decide(
+            save_progress(recorder.tx, release, watching=suspended), "monitoring", reason
+        )
 
     await context.decide(record)
 
 
 def _report(
-    clerk: Clerk,
+    recorder: Recorder,
     context: Context,
     release: Release,
     watching: Watching,
@@ -136,13 +138,13 @@ def _report(
 ) -> None:
     reason = f"Monitoring has resumed. {found.reason}" if watching.suspension else found.reason
     watching = msgspec.structs.replace(watching, suspension=None, reported=found.monitor.requests)
-    release = save_progress(clerk.tx, release, watching=watching)
-    release = clerk.decide(release, "monitoring", reason, monitoring=found)
+    release = save_progress(recorder.tx, release, watching=watching)
+    release = recorder.decide(release, "monitoring", reason, monitoring=found)
     if found.outcome == "harmful":
-        remember_harm(clerk.tx, release, found.harmed)
-        release = roll_back(clerk, context.workshop.signer, release, found.reason)
-    clerk.file_pairs(release, pairs)
-    forget(clerk.tx, release.job_id("monitoring"))
+        remember_harm(recorder.tx, release, found.harmed)
+        release = roll_back(recorder, context.workshop.signer, release, found.reason)
+    recorder.file_pairs(release, pairs)
+    forget(recorder.tx, release.job_id("monitoring"))
 
 
 def _recent_setting(traffic: Traffic, release: Release) -> Setting:
@@ -158,15 +160,15 @@ def _recent_setting(traffic: Traffic, release: Release) -> Setting:
 
 
 def _begin_revalidation(
-    clerk: Clerk, context: Context, release: Release, watching: Watching
+    recorder: Recorder, context: Context, release: Release, watching: Watching
 ) -> None:
-    end = context.traffic(clerk.tx).end
+    end = context.traffic(recorder.tx).end
     rest_ms = min(DAY_MS * 2**watching.revalidations, MAX_REST_MS)
     watching = msgspec.structs.replace(
-        watching, drift_due_ms=clerk.now_ms + rest_ms, revalidations=watching.revalidations + 1
+        watching, drift_due_ms=recorder.now_ms + rest_ms, revalidations=watching.revalidations + 1
     )
     # Only requests that come after the change can speak of it.
     proving = Proving(begin_search(end, floor=end))
-    release = save_progress(clerk.tx, release, watching=watching, proving=proving)
+    release = save_progress(recorder.tx, release, watching=watching, proving=proving)
     reason = "The application's instructions or its model's version have changed."
-    clerk.decide(release, "revalidation", f"{reason} It serves while it is validated again.")
+    recorder.decide(release, "revalidation", f"{reason} It serves while it is validated again.")

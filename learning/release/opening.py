@@ -11,7 +11,7 @@ from learning.policies.contracts import load_contract
 from learning.policies.policy import Policy
 from learning.release.candidate import Candidate, Source
 from learning.release.progress import Progress
-from learning.release.receipts import Clerk
+from learning.release.receipts import Recorder
 from learning.release.release import Release, Terms, find_release, load_releases, release_in_flight
 from learning.release.rulebook import Baseline, load_baseline
 from learning.release.tables import releases
@@ -71,7 +71,7 @@ def open_release(
     )
     tx.execute(insert(releases).values(msgspec.to_builtins(release, builtin_types=[bytes])))
     reason = f"The candidate of {candidate.source.kind} {candidate.source.id} is frozen."
-    return Clerk(tx, keys, now_ms).decide(release, "freezing", reason)
+    return Recorder(tx, keys, now_ms).decide(release, "freezing", reason)
 
 
 def find_opened(tx: Connection, policy: Policy, source: Source, skill_hash: str) -> Release | None:

@@ -15,7 +15,7 @@ from learning.release import canary
 from learning.release.candidate import SkillRule, Source
 from learning.release.endings import end_release, follow_skills, roll_back
 from learning.release.progress import Arms
-from learning.release.receipts import Clerk, PairRecord, ReleaseReceipt, pairs_of, receipts_of
+from learning.release.receipts import PairRecord, Recorder, ReleaseReceipt, pairs_of, receipts_of
 from learning.release.records import Entry
 from learning.release.release import (
     Release,
@@ -194,27 +194,29 @@ def roll_back_release(
 ) -> ReleaseSummary:
     """Revoke its skill, or cancel it if it has none serving. Doing so again changes nothing."""
     policy = open_policy(tx, actor, organization_id, policy_id, "skills:write")
-    stop = functools.partial(_stop, Clerk(tx, keys, now_ms), signer, actor, policy, release_id)
+    stop = functools.partial(_stop, Recorder(tx, keys, now_ms), signer, actor, policy, release_id)
     return apply_once(tx, organization_id, mutation, ReleaseSummary, stop)
 
 
 def _stop(
-    clerk: Clerk, signer: Signer, actor: Actor, policy: Policy, release_id: str
+    recorder: Recorder, signer: Signer, actor: Actor, policy: Policy, release_id: str
 ) -> ReleaseSummary:
-    tx = clerk.tx
+    tx = recorder.tx
     raise_revision(tx, policy.organization_id)
     # Locked, so that a worker which is only noting its progress cannot get in the way.
     tx.execute(select(releases.c.id).filter_by(endpoint_id=policy.endpoint_id).with_for_update())
-    follow_skills(clerk, signer, policy.endpoint_id)
+    follow_skills(recorder, signer, policy.endpoint_id)
     release = _load(tx, policy, release_id)
     if release.state in ("rejected", "superseded"):
         message = f"The release is {release.state}, so its skill is not being served."
         raise ConflictError(message, code="release_not_serving")
     if release.state in ("pending", "validating"):
         reason = "A person cancelled it."
-        release = end_release(clerk, release, "cancellation", reason, "cancelled", actor=actor.name)
+        release = end_release(
+            recorder, release, "cancellation", reason, "cancelled", actor=actor.name
+        )
     elif release.state in ("canary", "active"):
-        release = roll_back(clerk, signer, release, "A person rolled it back.", actor.name)
+        release = roll_back(recorder, signer, release, "A person rolled it back.", actor.name)
     return summary_of(release)
 
 

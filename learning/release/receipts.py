@@ -128,7 +128,7 @@ def pairs_of(tx: Connection, keys: MasterKeys, release: Release) -> Records[Pair
     return Records(tx, keys, release.organization_id, release.id, comparisons, PairRecord)
 
 
-class Clerk:
+class Recorder:
     """Records one transaction's decisions. A release's state changes in no other way."""
 
     def __init__(self, tx: Connection, keys: MasterKeys, now_ms: int) -> None:

@@ -11,7 +11,7 @@ from learning.release.context import Context
 from learning.release.endings import end_release, roll_back
 from learning.release.paid_trials import PaidTrials, require_generation_binding
 from learning.release.progress import Proving, Setting, Validated
-from learning.release.receipts import Clerk, Cohort, PairRecord
+from learning.release.receipts import Cohort, PairRecord, Recorder
 from learning.release.release import Release, State, save_progress, save_release
 from learning.release.rulebook import load_memory, save_memory
 from learning.release.traffic import Traffic
@@ -53,18 +53,18 @@ async def _gather(context: Context, release: Release, proving: Proving) -> bool:
     return not found.exhausted
 
 
-def _freeze(clerk: Clerk, release: Release, proving: Proving, setting: Setting) -> None:
+def _freeze(recorder: Recorder, release: Release, proving: Proving, setting: Setting) -> None:
     member_ids = tuple(sorted(pick.member_id for pick in proving.search.picks))
     cohort = Cohort(release.progress.cohorts + 1, member_ids, hash_text("\n".join(member_ids)))
     search = msgspec.structs.replace(proving.search, picks=())
     frozen = msgspec.structs.replace(proving, search=search, cohort=member_ids)
     release = save_progress(
-        clerk.tx, release, cohorts=cohort.number, proving=frozen, setting=setting
+        recorder.tx, release, cohorts=cohort.number, proving=frozen, setting=setting
     )
-    spend(clerk.tx, proving.search.picks)
+    spend(recorder.tx, proving.search.picks)
     reason = f"Cohort {cohort.number} is {len(member_ids)} held-out requests."
     to: State | None = None if release.state == "active" else "validating"
-    clerk.decide(release, "cohort", reason, to, cohort=cohort)
+    recorder.decide(release, "cohort", reason, to, cohort=cohort)
 
 
 async def _judge(context: Context, release: Release, proving: Proving) -> None:
@@ -78,17 +78,17 @@ async def _judge(context: Context, release: Release, proving: Proving) -> None:
     pairs = await trials.records("validation", graded=verdict.comparison.graded)
     proof = await _proof(context, trials, verdict) if verdict.outcome == "passed" else None
 
-    def conclude(clerk: Clerk) -> None:
-        _require_whole(context.traffic(clerk.tx), proving.cohort)
+    def conclude(recorder: Recorder) -> None:
+        _require_whole(context.traffic(recorder.tx), proving.cohort)
         if release.state != "active":
-            save_memory(clerk.tx, release.endpoint_id, verdict.memory)
-        _conclude(clerk, context, release, proving, verdict, pairs, proof)
+            save_memory(recorder.tx, release.endpoint_id, verdict.memory)
+        _conclude(recorder, context, release, proving, verdict, pairs, proof)
 
     await context.decide(conclude)
 
 
 def _conclude(
-    clerk: Clerk,
+    recorder: Recorder,
     context: Context,
     release: Release,
     proving: Proving,
@@ -96,42 +96,42 @@ def _conclude(
     pairs: list[PairRecord],
     proof: Validated | None,
 ) -> None:
-    tx, is_active = clerk.tx, release.state == "active"
+    tx, is_active = recorder.tx, release.state == "active"
     if verdict.outcome == "rejected" and not is_active:
         release = save_progress(tx, release, blamed=bool(verdict.harmed))
         release = end_release(
-            clerk, release, "validation", verdict.reason, "rejected", validation=verdict
+            recorder, release, "validation", verdict.reason, "rejected", validation=verdict
         )
     elif verdict.outcome == "rejected":
-        release = clerk.decide(release, "validation", verdict.reason, validation=verdict)
+        release = recorder.decide(release, "validation", verdict.reason, validation=verdict)
         reason = "It failed revalidation, so it is no longer proven."
         signer = context.workshop.signer
-        release = roll_back(clerk, signer, release, reason, blamed=bool(verdict.harmed))
+        release = roll_back(recorder, signer, release, reason, blamed=bool(verdict.harmed))
     else:
         if proof:
             release = save_progress(tx, release, proving=None, proof=proof)
-            release = save_release(tx, release, validated_at_ms=clerk.now_ms)
+            release = save_release(tx, release, validated_at_ms=recorder.now_ms)
         else:
             near_misses = (*proving.near_misses, verdict.comparison)
             again = msgspec.structs.replace(proving, cohort=(), near_misses=near_misses)
             release = save_progress(tx, release, proving=again)
         to: State | None = None if is_active else "pending"
-        release = clerk.decide(release, "validation", verdict.reason, to, validation=verdict)
+        release = recorder.decide(release, "validation", verdict.reason, to, validation=verdict)
         forget(tx, release.job_id("validation"))
-    clerk.file_pairs(release, pairs)
+    recorder.file_pairs(release, pairs)
 
 
-def _abandon(clerk: Clerk, release: Release, proving: Proving, why: str) -> None:
+def _abandon(recorder: Recorder, release: Release, proving: Proving, why: str) -> None:
     """Nothing takes a lost request's place, and the rest of its cohort stays spent."""
     reason = f"Cohort {release.progress.cohorts} is given up: {why}."
     again = msgspec.structs.replace(proving, cohort=(), abandoned=proving.abandoned + 1)
     is_active, may_retry = release.state == "active", again.abandoned < MAX_COHORTS
     if may_retry or is_active:
-        release = save_progress(clerk.tx, release, proving=again if may_retry else None)
-        clerk.decide(release, "cohort", reason, None if is_active else "pending")
-        forget(clerk.tx, release.job_id("validation"))
+        release = save_progress(recorder.tx, release, proving=again if may_retry else None)
+        recorder.decide(release, "cohort", reason, None if is_active else "pending")
+        forget(recorder.tx, release.job_id("validation"))
     else:
-        end_release(clerk, release, "cancellation", f"{reason} No more are tried.", "cancelled")
+        end_release(recorder, release, "cancellation", f"{reason} No more are tried.", "cancelled")
 
 
 def _require_whole(traffic: Traffic, cohort: tuple[str, ...]) -> None:

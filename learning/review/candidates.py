@@ -41,12 +41,12 @@ class Attempt(View, frozen=True, kw_only=True):
     # By member, whether the trial mended it. None if it could not be graded.
     mended: dict[str, bool | None] = msgspec.field(default_factory=dict)
     release_id: str | None = None
-    # Of its `Papers`.
+    # Of its `AttemptText`.
     note_id: str | None = None
 
 
-class Papers(View, frozen=True):
-    """An attempt's words."""
+class AttemptText(View, frozen=True):
+    """The words of an attempt, which are kept in a note since they may quote evidence."""
 
     text: str | None
     # By id.

@@ -18,7 +18,7 @@ from ledger.errors import LedgerError
 CONCURRENT_BATCHES = 4
 
 
-class Sitting(msgspec.Struct, frozen=True):
+class ReviewJob(msgspec.Struct, frozen=True):
     """One run of a review's job."""
 
     workshop: Workshop
@@ -28,29 +28,27 @@ class Sitting(msgspec.Struct, frozen=True):
     given_up: tuple[type[LedgerError], ...] = ()
 
 
-async def cover_members(sitting: Sitting, families: Sequence[Family]) -> None:
+async def cover_members(job: ReviewJob, families: Sequence[Family]) -> None:
     """Give each member that has no result one. The groups never move, so nor do their steps."""
-    review, size = sitting.review, reviewing.SUBCALL_CASES
-    done = {each.member_id for each in await sitting.workshop.database.read(load_results, review)}
+    review, size = job.review, reviewing.SUBCALL_CASES
+    done = {each.member_id for each in await job.workshop.database.read(load_results, review)}
     groups = (
         [each for each in review.member_ids[start : start + size] if each not in done]
         for start in range(0, len(review.member_ids), size)
     )
-    await gather((_cover(sitting, group, families) for group in groups), CONCURRENT_BATCHES)
+    await gather((_cover(job, group, families) for group in groups), CONCURRENT_BATCHES)
 
 
-async def _cover(sitting: Sitting, member_ids: Sequence[str], families: Sequence[Family]) -> None:
-    workshop, review = sitting.workshop, sitting.review
+async def _cover(job: ReviewJob, member_ids: Sequence[str], families: Sequence[Family]) -> None:
+    workshop, review = job.workshop, job.review
     while member_ids:
         batch = await workshop.database.read(
             open_cases, workshop, review.organization_id, member_ids
         )
         limited: dict[str, Limitation] = dict(batch.missing)
         try:
-            made = await reviewing.review(
-                sitting.ask, "review", review.judge, batch.cases, families
-            )
-        except sitting.given_up:
+            made = await reviewing.review(job.ask, "review", review.judge, batch.cases, families)
+        except job.given_up:
             made = reviewing.Reviewed((), ())
             limited |= {case.member_id: "abandoned" for case in batch.cases}
         await workshop.database.write(_store, workshop, review, made, limited)

@@ -3,11 +3,16 @@
 from collections.abc import Mapping, Sequence
 
 import msgspec
+from sqlalchemy import Connection
 
-from learning.judges.proposals import RuleEdit
-from learning.release.candidate import SkillRule
+from learning.judges.proposals import Brief, RuleEdit
+from learning.policies.policy import Policy
+from learning.release.candidate import MIN_SUPPORTERS, SkillRule
+from learning.release.rulebook import Baseline, harmful_rules, load_baseline
 from learning.review.screening import Objection
-from wire.skill import MAX_SKILL_BYTES
+from learning.skills.canaries import read_lineup
+from ledger.accounts.vault import MasterKeys
+from wire.skill import MAX_SKILL_BYTES, TrustedKeys
 
 HEADING = "Follow these rules wherever the instructions above leave room for them:"
 
@@ -16,6 +21,38 @@ class Draft(msgspec.Struct, frozen=True):
     rules: tuple[SkillRule, ...]
     # The rules that edits would have made, had there been no objection.
     refused: tuple[tuple[SkillRule, Objection], ...] = ()
+
+
+class SkillInForce(msgspec.Struct, frozen=True):
+    """What a draft starts from, and the room that it has."""
+
+    baseline: Baseline
+    manual_text: str
+    harmful: list[SkillRule]
+    room_bytes: int
+
+    @property
+    def brief(self) -> Brief:
+        return Brief(
+            rules=self.baseline.rules,
+            harmful_rules=self.harmful,
+            manual_text=self.manual_text,
+            max_skill_bytes=self.room_bytes,
+            min_conversations=MIN_SUPPORTERS,
+        )
+
+
+def load_in_force(
+    tx: Connection, keys: MasterKeys, trusted: TrustedKeys, policy: Policy, at_ms: int
+) -> SkillInForce:
+    manual = read_lineup(tx, trusted, policy.endpoint_id, at_ms).manual
+    manual_text = manual.text if manual else ""
+    return SkillInForce(
+        load_baseline(tx, keys, trusted, policy, at_ms),
+        manual_text,
+        harmful_rules(tx, keys, policy),
+        room_for_rules(manual_text, policy.config.max_skill_bytes),
+    )
 
 
 def write_skill(manual_text: str, rules: Sequence[SkillRule]) -> str:

@@ -22,7 +22,7 @@ from learning.review.checkpoints import (
     find_checkpoint_of,
     find_head,
 )
-from learning.review.covering import Sitting, cover_members
+from learning.review.covering import ReviewJob, cover_members
 from learning.review.dossier import OpenFamily, Reader, Sighting, families_of, load_open_families
 from learning.review.editing import NextVersion, current_family_ids
 from learning.review.results import Limitation, Result, load_results
@@ -47,16 +47,16 @@ class _Inputs(msgspec.Struct, frozen=True):
     sightings: list[Sighting]
 
 
-async def review_into_atlas(sitting: Sitting, skill: Brief) -> Checkpoint | None:
+async def review_into_atlas(job: ReviewJob, skill: Brief) -> Checkpoint | None:
     """The review's checkpoint, or None if it could cover no member. It may be run again.
 
     `skill` tells the proposer of the rules in force. The families and findings are added here.
     """
-    workshop, review = sitting.workshop, sitting.review
+    workshop, review = job.workshop, job.review
     if checkpoint := await workshop.database.read(find_checkpoint_of, review.id):
         return checkpoint
     inputs = await workshop.database.read(_read_inputs, workshop, review)
-    await cover_members(sitting, families_of(inputs.open_families))
+    await cover_members(job, families_of(inputs.open_families))
     inputs = await workshop.database.read(_read_inputs, workshop, review)
     if not inputs.covered:
         return None
@@ -64,9 +64,9 @@ async def review_into_atlas(sitting: Sitting, skill: Brief) -> Checkpoint | None
     limitation: Limitation | None = None
     if any(not each.finding.suspect for each in inputs.sightings):
         try:
-            proposal = await propose(sitting.ask, "propose", review.judge, _brief(skill, inputs))
+            proposal = await propose(job.ask, "propose", review.judge, _brief(skill, inputs))
             limitation = proposal.limitation
-        except sitting.given_up:
+        except job.given_up:
             limitation = "abandoned"
     if _gives_away_a_rule(proposal, skill):
         proposal = replace(proposal, guidance=None)

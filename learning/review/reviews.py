@@ -5,10 +5,13 @@ from collections.abc import Iterable, Sequence
 import msgspec
 from sqlalchemy import Connection, insert, select, update
 
+from learning.calibration.standing import grader_in_force
 from learning.calls.model import Answer, Ask, ModelCall
 from learning.evidence.places import locate_members
 from learning.judges import consulting
 from learning.judges.judge import Judge
+from learning.policies.contracts import load_contract
+from learning.policies.policy import Policy
 from learning.review.tables import reviews, subcalls
 from ledger.database.engine import Database
 from ledger.database.rows import View, fetch_one, upsert
@@ -34,6 +37,13 @@ class Subcall(View, frozen=True, tag_field="kind", tag="subcall"):
     cost_microusd: int
     # Why a reviewer's or a proposer's output was not accepted.
     rejection: consulting.Limitation | None
+
+
+def current_judge(tx: Connection, policy: Policy) -> Judge:
+    """A review or a release freezes it. It has only guidance that calibration has accepted."""
+    config = policy.config
+    contract = load_contract(tx, policy.organization_id, config.evaluation_contract_id)
+    return Judge(config.evaluation_binding_id, grader_in_force(tx, policy), contract.definition)
 
 
 def begin_review(tx: Connection, review: Review) -> None:

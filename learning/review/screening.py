@@ -3,11 +3,17 @@
 A `Screen` is given the evidence one request at a time and keeps none of its text.
 """
 
+import asyncio
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from learning.calls.work import Workshop
+from learning.judges.cases import Case, output_of
+from learning.judges.fences import Block, Media
+from learning.judges.stored import open_cases
+from learning.judges.transcripts import transcribe
 from learning.release.candidate import MIN_SUPPORTERS
 from learning.review import spelling
 from learning.review.spelling import fold, sentences_of, squash, stems_of, words_of
@@ -87,6 +93,46 @@ class Screen:
                 alike = {each for group in groups if group & givers for each in group}
                 groups = [alike, *(group for group in groups if not group & givers)]
         return len(groups)
+
+
+async def load_screen(
+    workshop: Workshop,
+    organization_id: str,
+    conversations: dict[str, str],
+    rule_texts: Iterable[str],
+) -> Screen:
+    """A screen with these members in it, given as each one's conversation by its id.
+
+    It raises if one has gone, since a rule could not be cleared of quoting it.
+    """
+    screen = Screen(rule_texts)
+    member_ids: Sequence[str] = list(conversations)
+    while member_ids:
+        batch = await workshop.database.read(open_cases, workshop, organization_id, member_ids)
+        for case in batch.require_whole():
+            await asyncio.to_thread(_add_case, screen, case, conversations[case.member_id])
+        member_ids = batch.rest
+    return screen
+
+
+def _add_case(screen: Screen, case: Case, conversation: str) -> None:
+    """The screen gets all the text that the reviewer read."""
+    output = output_of(case)
+    if output and (transcript := transcribe(case, output, rated=True)):
+        # Earlier model turns come from the client, so they are as much a user's text as any.
+        asked = [block for block in transcript.exchange if block.tag != "answer"]
+        answered = [block for block in transcript.exchange if block.tag == "answer"]
+        texts = ("\n".join(_texts(blocks)) for blocks in (transcript.setup, asked, answered))
+        screen.add(RequestText(case.member_id, conversation, *texts))
+
+
+def _texts(pieces: Sequence[Block | Media | str]) -> Iterator[str]:
+    for piece in pieces:
+        if isinstance(piece, Block):
+            yield from _texts(piece.inside)
+        elif isinstance(piece, str):
+            # In a tool's JSON, an escaped line break would join two words.
+            yield piece.replace("\\n", "\n")
 
 
 def is_alike(rule_text: str, other_text: str) -> bool:

@@ -14,7 +14,7 @@ from learning.judges.findings import Finding
 from learning.judges.grading import Mark
 from learning.judges.judge import Grader
 from learning.policies.access import open_policy
-from learning.review.candidates import Attempt, Papers, load_attempts
+from learning.review.candidates import Attempt, AttemptText, load_attempts
 from learning.review.checkpoints import Checkpoint, find_checkpoint_of
 from learning.review.dossier import Reader, load_filings
 from learning.review.results import KINDS, Limitation, LimitationKind, load_results
@@ -175,14 +175,14 @@ class _WindowReview:
         return views
 
     def view_attempts(self, attempts: list[Attempt]) -> list[CandidateView]:
-        notes = self.reader.read((each.note_id for each in attempts), Papers)
+        notes = self.reader.read((each.note_id for each in attempts), AttemptText)
         views = []
         for attempt in attempts:
             fields = msgspec.structs.asdict(attempt)
-            if attempt.note_id and isinstance(papers := notes[attempt.note_id], Papers):
-                fields |= msgspec.structs.asdict(papers)
+            if attempt.note_id and isinstance(written := notes[attempt.note_id], AttemptText):
+                fields |= msgspec.structs.asdict(written)
             elif attempt.note_id:
-                fields["limitation"] = papers
+                fields["limitation"] = written
             views.append(CandidateView(**fields))
         return views
 

@@ -11,7 +11,7 @@ from learning.judges.grading import Mark, grade
 from learning.judges.stored import open_cases
 from learning.release.echoes import Echoes
 from learning.release.replay import replay
-from learning.review.covering import Sitting
+from learning.review.covering import ReviewJob
 
 TRIAL_CASES = 6
 
@@ -32,7 +32,7 @@ def choose_cases(by_family: Sequence[Sequence[Member]]) -> list[Member]:
 
 
 async def try_skill(
-    sitting: Sitting,
+    job: ReviewJob,
     step: str,
     binding_id: str,
     skill_text: str,
@@ -40,17 +40,17 @@ async def try_skill(
     failed: Mapping[str, Collection[str]],
 ) -> list[Retrial]:
     """`failed` has the dimensions that each member must now pass."""
-    workshop, review = sitting.workshop, sitting.review
+    workshop, review = job.workshop, job.review
 
     async def retry(member: Member) -> Retrial:
         batch = await workshop.database.read(
             open_cases, workshop, review.organization_id, [member.id]
         )
         (case,), name = batch.require_whole(), f"{step}/{member.id}"
-        answer = await replay(sitting.ask, name, binding_id, member, case.request, skill_text)
+        answer = await replay(job.ask, name, binding_id, member, case.request, skill_text)
         echoes = Echoes([skill_text], case.manual_text)
         answered = echoes.removed_from(case.answered(answer.http_status, answer.body))
-        marks = (await grade(sitting.ask, name, review.judge, answered)).marks
+        marks = (await grade(job.ask, name, review.judge, answered)).marks
         mended = all(
             not mark.severe and (mark.verdict == "pass" or dimension not in failed[member.id])
             for dimension, mark in marks.items()

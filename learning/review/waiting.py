@@ -13,8 +13,8 @@ from learning.release.gates import COHORT_SIZE
 from learning.release.release import release_in_flight
 from learning.review.candidates import Attempt, load_attempts
 from learning.review.checkpoints import find_head
+from learning.review.queue import Queue, read_queue
 from learning.review.tables import results
-from learning.review.watch import Queue, read_outlook
 from ledger.database.rows import View
 
 
@@ -31,24 +31,24 @@ class ReviewProgress(View, frozen=True):
 
 
 def read_review_progress(tx: Connection, policy: Policy) -> ReviewProgress:
-    outlook, head = read_outlook(tx, policy.id), find_head(tx, policy.organization_id, policy.id)
+    queue, head = read_queue(tx, policy.id), find_head(tx, policy.organization_id, policy.id)
     return ReviewProgress(
         reviewed_requests=head.total_covered_requests if head else 0,
         atlas_version=head.version if head else 0,
         open_families=len(head.open_families) if head else 0,
-        queued_windows=len(outlook.queued),
-        skipped_windows=outlook.pace.skipped_windows,
-        failed_windows=outlook.pace.failed_windows,
-        reviewing_window_id=outlook.pace.reviewing,
+        queued_windows=len(queue.queued),
+        skipped_windows=queue.pace.skipped_windows,
+        failed_windows=queue.pace.failed_windows,
+        reviewing_window_id=queue.pace.reviewing,
     )
 
 
 def review_blockers(tx: Connection, policy: Policy) -> list[Blocker]:
-    outlook, head = read_outlook(tx, policy.id), find_head(tx, policy.organization_id, policy.id)
+    queue, head = read_queue(tx, policy.id), find_head(tx, policy.organization_id, policy.id)
     if release_in_flight(tx, policy.endpoint_id):
-        return [_rests_for_release()] if outlook.queued else []
+        return [_rests_for_release()] if queue.queued else []
     attempts = load_attempts(tx, head.review_id) if head else []
-    return [_of_queue(tx, policy, outlook), *(_of_candidate(attempts[-1]) if attempts else ())]
+    return [_of_queue(tx, policy, queue), *(_of_candidate(attempts[-1]) if attempts else ())]
 
 
 def _rests_for_release() -> Blocker:
@@ -60,21 +60,21 @@ def _rests_for_release() -> Blocker:
     )
 
 
-def _of_queue(tx: Connection, policy: Policy, outlook: Queue) -> Blocker:
-    pace, filled = outlook.pace, read_progress(tx, policy).partial_batch
-    if pace.reviewing or outlook.due:
+def _of_queue(tx: Connection, policy: Policy, queue: Queue) -> Blocker:
+    pace, filled = queue.pace, read_progress(tx, policy).partial_batch
+    if pace.reviewing or queue.due:
         counted = select(func.count()).select_from(results).filter_by(review_id=pace.reviewing)
         message = f"Window {pace.reviewing} has {tx.scalar(counted)} of its {WINDOW_SIZE} results."
         return Blocker(
             "windows_unreviewed",
             "review",
-            message if pace.reviewing else f"Queued windows: {len(outlook.queued)}.",
+            message if pace.reviewing else f"Queued windows: {len(queue.queued)}.",
             "Nothing, unless another blocker holds review up. A window's `receipts` section shows "
             "its progress.",
         )
-    windows = max(pace.windows_to_wait(outlook.newest), 1)
+    windows = max(pace.windows_to_wait(queue.newest), 1)
     requests = (windows * WINDOW_SIZE - filled) * HELD_OUT_ONE_IN // (HELD_OUT_ONE_IN - 1)
-    if pace.windows_to_wait(outlook.newest):
+    if pace.windows_to_wait(queue.newest):
         return Blocker(
             "review_resting",
             "review",

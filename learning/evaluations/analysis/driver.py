@@ -20,7 +20,7 @@ from learning.evaluations.analysis.window import (
 from learning.evaluations.spending import BINDING_WAITS, require_spending_granted
 from learning.evidence.members import MissingEvidenceError
 from learning.judges.proposals import Brief
-from learning.review.covering import Sitting
+from learning.review.covering import ReviewJob
 from learning.review.job import review_into_atlas
 from learning.review.reviews import Review, begin_review, find_review, recording
 
@@ -67,7 +67,7 @@ async def _review_part(workshop: Workshop, window: StoredAnalysis, part: int) ->
     review = await database.write(_begin_review, window, part, workshop.now_ms())
     payer = Payer(owner_id, window.plan.parts[part].endpoint_id, window.id, limits)
     ask = recording(database, review.id, workshop.calls.asker(payer, review.id))
-    await review_into_atlas(Sitting(workshop, review, ask), Brief())
+    await review_into_atlas(ReviewJob(workshop, review, ask), Brief())
     await database.write(steps.forget, review.id)
 
 

@@ -14,9 +14,8 @@ from learning.release.candidate import Candidate, Source
 from learning.release.opening import open_release
 from learning.release.release import load_releases
 from learning.release.tables import releases
-from learning.review.drafting import apply_edits, write_skill
-from learning.review.graders import current_judge
-from learning.review.grounds import InForce, load_in_force
+from learning.review.drafting import SkillInForce, apply_edits, load_in_force, write_skill
+from learning.review.reviews import current_judge
 from learning.review.screening import is_alike
 from ledger.accounts.actors import Actor
 from ledger.accounts.vault import MasterKeys
@@ -59,7 +58,7 @@ def hand_off(
     return load_remediation(tx, organization_id, candidate_id)
 
 
-def _merged(remediation: Remediation, in_force: InForce) -> Candidate:
+def _merged(remediation: Remediation, in_force: SkillInForce) -> Candidate:
     """The endpoint's whole skill, with the candidate's rules added."""
     if any(is_alike(rule.text, bad.text) for rule in remediation.rules for bad in in_force.harmful):
         raise ConflictError("One of its rules has harmed this endpoint.", code="harmed_before")

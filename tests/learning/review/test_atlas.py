@@ -7,11 +7,10 @@ from learning.evidence.tables import sheets
 from learning.judges.proposals import Brief
 from learning.policies.paying import payer_of
 from learning.review.atlas import list_checkpoints, list_findings, read_atlas
-from learning.review.covering import Sitting
+from learning.review.covering import ReviewJob
 from learning.review.editing import UNSEEN_VERSIONS
-from learning.review.graders import current_judge
 from learning.review.job import review_into_atlas
-from learning.review.reviews import Review, begin_review
+from learning.review.reviews import Review, begin_review, current_judge
 from learning.review.tables import checkpoints
 from ledger.accounts.endpoints import create_endpoint, get_endpoint
 from ledger.accounts.onboarding import NewTenant
@@ -34,7 +33,7 @@ async def review_into_own_atlas(bench, member_ids):
     await bench.database.write(begin_review, review)
     workshop = open_workshop(bench.installation, bench.models, bench.clock)
     ask = workshop.calls.asker(payer_of(bench.policy), review.id)
-    return await review_into_atlas(Sitting(workshop, review, ask), Brief())
+    return await review_into_atlas(ReviewJob(workshop, review, ask), Brief())
 
 
 async def review_some(bench, *kinds, edits=None):

@@ -11,7 +11,7 @@ from learning.release.driver import advance_release
 from learning.release.tables import releases
 from learning.review.dossier import RECENT_FINDINGS
 from learning.review.drafting import apply_edits, room_for_rules, write_skill
-from learning.review.graders import current_judge
+from learning.review.reviews import current_judge
 from learning.skills.canaries import promote_canary, start_canary
 from learning.skills.publishing import publish_skill
 from ledger.clock import now_ms

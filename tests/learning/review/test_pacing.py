@@ -9,7 +9,7 @@ from learning.review.pacing import (
     ReviewOutcome,
     longest_rest,
 )
-from learning.review.watch import read_outlook, save_pace
+from learning.review.queue import read_queue, save_pace
 from tests.learning.archive import embedded
 from tests.learning.review.bench import MODEL
 
@@ -47,7 +47,7 @@ def test_candidates_that_keep_failing_rest_long_enough_to_pay_for_their_validati
 async def rest_long(bench):
     """As if many reviews of this traffic had found nothing."""
     await bench.review()
-    pace = (await bench.database.read(read_outlook, bench.policy.id)).pace
+    pace = (await bench.database.read(read_queue, bench.policy.id)).pace
     # Seven calls at 100 micro-USD are 3% of 18.7 windows, each of 125 requests at 10.
     assert pace.longest_rest_windows == 18
     pace = msgspec.structs.replace(pace, quiet_reviews=6)

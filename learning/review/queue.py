@@ -1,4 +1,4 @@
-"""Keeping a policy's pace: reading the signs in its windows, and choosing the next to review."""
+"""A policy's queue of windows: which to review next, which to skip, and when to end a rest."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -47,7 +47,7 @@ class Queue(msgspec.Struct, frozen=True):
         return max(self.queued, key=lambda w: (w.number == alarming, w.number), default=None)
 
 
-def read_outlook(tx: Connection, policy_id: str) -> Queue:
+def read_queue(tx: Connection, policy_id: str) -> Queue:
     state = tx.scalar(select(paces.c.state).filter_by(policy_id=policy_id))
     recent = newest_windows(tx, policy_id, BACKLOG_WINDOWS)
     return Queue(msgspec.convert(state or {}, Pace), recent)
@@ -59,20 +59,20 @@ def save_pace(tx: Connection, policy_id: str, pace: Pace) -> None:
     tx.execute(new.on_conflict_do_update(index_elements=["policy_id"], set_={"state": state}))
 
 
-def skip_backlog(tx: Connection, policy_id: str, outlook: Queue) -> None:
-    """Save the outlook's pace, and skip the windows that are older than its own."""
-    pace, through = outlook.pace, max(outlook.newest - BACKLOG_WINDOWS, 0)
+def skip_backlog(tx: Connection, policy_id: str, queue: Queue) -> None:
+    """Save the queue's pace, and skip the windows that are older than its own."""
+    pace, through = queue.pace, max(queue.newest - BACKLOG_WINDOWS, 0)
     skipped = skip_windows(tx, policy_id, range(pace.skipped_through + 1, through + 1))
     skipped += pace.skipped_windows
     save_pace(tx, policy_id, replace(pace, skipped_through=through, skipped_windows=skipped))
 
 
 def look_for_alarms(
-    tx: Connection, keys: MasterKeys, policy: Policy, outlook: Queue, now_ms: int
+    tx: Connection, keys: MasterKeys, policy: Policy, queue: Queue, now_ms: int
 ) -> Pace:
     """The pace, once what is new in the queued windows has been seen."""
-    pace, queued = outlook.pace, outlook.queued
-    seen = replace(pace, watched_window=outlook.newest)
+    pace, queued = queue.pace, queue.queued
+    seen = replace(pace, watched_window=queue.newest)
     if pace.alarm or not queued or not pace.quiet_reviews:
         return seen
     is_new = queued[0].number > pace.watched_window

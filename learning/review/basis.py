@@ -1,4 +1,4 @@
-"""What a policy's candidate is built on: a checkpoint, the skill in force, and the failures."""
+"""The evidence that a candidate is drawn from: a checkpoint's families, and their failures."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -11,39 +11,18 @@ from learning.evidence.members import Limitation, Member
 from learning.evidence.notes import find_sources
 from learning.evidence.places import locate_members
 from learning.judges.findings import Family
-from learning.judges.proposals import Brief, RuleEdit
+from learning.judges.proposals import RuleEdit
 from learning.policies.policy import Policy
-from learning.release.candidate import MIN_SUPPORTERS, SkillRule
+from learning.release.candidate import MIN_SUPPORTERS
 from learning.release.replay import can_replay
-from learning.release.rulebook import Baseline, harmful_rules, load_baseline
+from learning.release.rulebook import Baseline
 from learning.release.traffic import Traffic
 from learning.review.checkpoints import Checkpoint
 from learning.review.dossier import Reader, families_of, load_filings, load_open_families
-from learning.review.drafting import room_for_rules
 from learning.review.editing import current_family_ids
 from learning.review.results import load_results
 from learning.review.reviews import Review
-from learning.skills.canaries import read_lineup
-from ledger.accounts.vault import MasterKeys
 from wire.scope import Shape, shape_of
-from wire.skill import TrustedKeys
-
-
-class InForce(msgspec.Struct, frozen=True):
-    baseline: Baseline
-    manual_text: str
-    harmful: list[SkillRule]
-    room_bytes: int
-
-    @property
-    def brief(self) -> Brief:
-        return Brief(
-            rules=self.baseline.rules,
-            harmful_rules=self.harmful,
-            manual_text=self.manual_text,
-            max_skill_bytes=self.room_bytes,
-            min_conversations=MIN_SUPPORTERS,
-        )
 
 
 class Failure(msgspec.Struct, frozen=True):
@@ -52,7 +31,7 @@ class Failure(msgspec.Struct, frozen=True):
     dimension: str
 
 
-class Grounds(msgspec.Struct, frozen=True):
+class Basis(msgspec.Struct, frozen=True):
     # The proposer's, or why they can no longer be read.
     edits: list[RuleEdit] | Limitation
     families: list[Family]
@@ -84,27 +63,14 @@ class Grounds(msgspec.Struct, frozen=True):
         return tuple({self.conversations[each]: each for each in member_ids}.values())
 
 
-def load_in_force(
-    tx: Connection, keys: MasterKeys, trusted: TrustedKeys, policy: Policy, at_ms: int
-) -> InForce:
-    manual = read_lineup(tx, trusted, policy.endpoint_id, at_ms).manual
-    manual_text = manual.text if manual else ""
-    return InForce(
-        load_baseline(tx, keys, trusted, policy, at_ms),
-        manual_text,
-        harmful_rules(tx, keys, policy),
-        room_for_rules(manual_text, policy.config.max_skill_bytes),
-    )
-
-
-def load_grounds(
+def load_basis(
     tx: Connection,
     workshop: Workshop,
     policy: Policy,
     review: Review,
     checkpoint: Checkpoint,
     baseline: Baseline,
-) -> Grounds:
+) -> Basis:
     reader = Reader(tx, workshop.keys, review.organization_id, workshop.now_ms())
     open_families = load_open_families(reader, checkpoint)
     results = {each.member_id: each for each in load_results(tx, review) if not each.limitation}
@@ -138,7 +104,7 @@ def load_grounds(
     note_id = checkpoint.rule_edits_note_id
     edits = reader.read([note_id], list[RuleEdit])[note_id] if note_id else []
     families = families_of(open_families)
-    return Grounds(edits, families, conversations, representative, failures, bool(in_scope))
+    return Basis(edits, families, conversations, representative, failures, bool(in_scope))
 
 
 def _in_scope(
