@@ -11,7 +11,7 @@ from learning.evidence.keys import load_endpoint_keys
 from learning.evidence.members import MissingEvidenceError
 from learning.evidence.stores import Store, lock_store, read_store, save_stores
 from learning.evidence.tables import uploads
-from learning.evidence.tombstones import Tombstones
+from learning.evidence.tombstones import Subject, is_withdrawn
 from learning.evidence.verification import Unsealed, verify_capture
 from learning.policies.access import open_policy, require_intake
 from learning.policies.mutations import Mutation, apply_once
@@ -119,9 +119,8 @@ def _require_open(tx: Connection, store: Store, policy: Policy, pin: StoredPin) 
     require_intake(tx, policy)
     if now_ms() > pin.pinned_at_ms + PIN_LIFETIME_MS:
         raise ConflictError("A capture must arrive within 7 days of its pin.", code="pin_expired")
-    subject = "", pin.request_id, pin.session_key
-    tombstones = Tombstones(tx, store, [pin.consent_id], lambda: [subject])
-    if pin.pinned_at_ms <= store.withdrawn_at_ms or tombstones.cover(pin.consent_id, *subject):
+    subject = Subject("", pin.request_id, pin.session_key)
+    if is_withdrawn(tx, store, subject, pin.consent_id, pin.pinned_at_ms):
         raise MissingEvidenceError("withdrawn")
 
 

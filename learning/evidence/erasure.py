@@ -34,7 +34,7 @@ def erase_members(
         facts = decode_facts(row.facts)
         facts.erased = reason
         marks.append({"member": row.position, "expires_at_ms": None, "facts": encode_facts(facts)})
-        extents.append(Extent(facts.start, facts.size))
+        extents.append(facts.extent)
         size_bytes += facts.size
         if facts.attachments:
             uses.update(facts.attachments)
@@ -45,7 +45,6 @@ def erase_members(
     rows = rows[: len(marks)]
     member_ids = [row.id for row in rows]
     tx.execute(_MARK, marks)
-    erase_bytes(tx, store, extents)
     release_attachments(tx, store, uses)
     erase_notes(tx, store, member_ids, reason)
     note_erasures(tx, store, Counter(row.batch for row in rows if row.batch))
@@ -53,6 +52,8 @@ def erase_members(
         forget_runs(tx, store, member_ids)
     else:
         erase_feedback(tx, store, feedback.c.run_id.in_(member_ids))
+    # Last, since it can wait for sheets that other stores share.
+    erase_bytes(tx, store, extents)
     gone = set(member_ids)
     for batch in store.batches.values():
         batch.member_ids = [each for each in batch.member_ids if each not in gone]

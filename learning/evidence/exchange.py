@@ -31,6 +31,8 @@ class Cut(msgspec.Struct, frozen=True, array_like=True, gc=False):
     in_reply: bool
     start: int
     digest: bytes
+    # The last two letters of its base64 alphabet, or None if it is stored as it was written.
+    alphabet: bytes | None = None
 
 
 class Exchange(msgspec.Struct, frozen=True, array_like=True, gc=False):

@@ -13,7 +13,7 @@ from learning.evidence.runs import locate_run
 from learning.evidence.sheets import Extent, append_bytes, read_bytes
 from learning.evidence.stores import Store, lock_store, read_store, save_stores
 from learning.evidence.tables import feedback
-from learning.evidence.tombstones import Tombstones
+from learning.evidence.tombstones import Subject, is_withdrawn
 from learning.policies.access import require_consent
 from learning.policies.changes import wake_policies
 from learning.policies.policy import find_enrolled_policy
@@ -129,8 +129,7 @@ def _terms(tx: Connection, store: Store, run_id: str, now_ms: int) -> tuple[str,
             code="not_evidence",
         )
     consent = require_consent(tx, policy)
-    tombstones = Tombstones(tx, store, (), lambda: [(run_id, None, 0)])
-    if issued_ms <= store.withdrawn_at_ms or tombstones.cover(None, run_id, None, 0):
+    if is_withdrawn(tx, store, Subject(run_id), None, issued_ms):
         raise MissingEvidenceError("withdrawn")
     return consent.id, issued_ms + consent.retention_days * DAY_MS
 

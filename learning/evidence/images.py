@@ -15,7 +15,7 @@ from learning.evidence.exchange import MAX_EXCHANGE_BYTES, Exchange
 from learning.evidence.sheets import Extent, append_bytes, erase_bytes, read_bytes
 from learning.evidence.stores import Store, lock_store, save_stores
 from learning.evidence.tables import image_pieces, image_uses, stores
-from learning.evidence.tombstones import Scope, Tombstones
+from learning.evidence.tombstones import Scope, Subject, is_withdrawn
 from ledger.accounts.vault import Cipher
 from ledger.database.engine import Database
 from ledger.database.rows import upsert
@@ -46,9 +46,8 @@ def keep_piece(
 ) -> bool:
     """False if a withdrawal has reached the upload. Seal the piece as `piece_context`."""
     store = lock_store(tx, image.endpoint_id)
-    subject = (image.id, None, image.session_key)
-    tombstones = Tombstones(tx, store, {image.consent_id}, lambda: [subject])
-    if image.begun_at_ms <= store.withdrawn_at_ms or tombstones.cover(image.consent_id, *subject):
+    subject = Subject(image.id, session_key=image.session_key)
+    if is_withdrawn(tx, store, subject, image.consent_id, image.begun_at_ms):
         return False
     piece = {
         "image_id": image.id,

@@ -13,7 +13,7 @@ from learning.evidence.lanes import MAX_EARLIER_TURNS, Lane
 from learning.evidence.members import Facts, MissingEvidenceError
 from learning.evidence.stores import Store, lock_store, save_stores
 from learning.evidence.tables import logical_ids
-from learning.evidence.tombstones import GATEWAY_PREFIX, Tombstones
+from learning.evidence.tombstones import GATEWAY_PREFIX, is_withdrawn
 from learning.policies.access import require_intake
 from learning.policies.consents import Consent
 from learning.policies.policy import Policy, consent_id_at
@@ -136,11 +136,9 @@ def _first_delivery(tx: Connection, store: Store, logical_id: str, digest: bytes
 
 def _consent_for(tx: Connection, store: Store, policy: Policy, arrival: Arrival) -> Consent:
     consent = require_intake(tx, policy)
-    subject = (arrival.id, arrival.facts.logical_id, arrival.session_key)
     # An outbox can outlast a consent, and the next one does not bring back what it withdrew.
     made_under = consent_id_at(tx, policy, arrival.started_at_ms)
-    tombstones = Tombstones(tx, store, [made_under], lambda: [subject])
-    if arrival.started_at_ms <= store.withdrawn_at_ms or tombstones.cover(made_under, *subject):
+    if is_withdrawn(tx, store, arrival.subject, made_under, arrival.started_at_ms):
         raise MissingEvidenceError("withdrawn")
     if arrival.facts.completed_at_ms + consent.retention_days * DAY_MS <= now_ms():
         raise ConflictError(

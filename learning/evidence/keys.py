@@ -1,6 +1,7 @@
 """An endpoint's keyed hashes. Without the master key, none of them can confirm a guess."""
 
 import hashlib
+import itertools
 from collections.abc import Sequence
 
 from sqlalchemy import Connection
@@ -28,6 +29,11 @@ class EndpointKeys:
             running.update(turn)
             found.append(int.from_bytes(running.digest()[:8]) >> 1)
         return found
+
+    def keys_after(self, turns: Sequence[bytes], lengths: Sequence[int]) -> list[int]:
+        """Only the keys for so many first turns, given in rising order."""
+        stretches = itertools.pairwise([0, *lengths])
+        return self.turn_keys([b"".join(turns[start:end]) for start, end in stretches])
 
     def session_key(self, session_id: str) -> int:
         running = self._session.copy()

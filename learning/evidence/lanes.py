@@ -3,12 +3,12 @@
 import functools
 import itertools
 from collections.abc import Collection, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from sqlalchemy import (
     Connection,
     Executable,
-    Table,
+    Insert,
     delete,
     func,
     insert,
@@ -16,11 +16,10 @@ from sqlalchemy import (
     select,
     union_all,
 )
-from sqlalchemy.sql.dml import Insert
 
 from learning.evidence.stores import Store
 from learning.evidence.tables import groups, new_groups, repeated_groups
-from ledger.database.rows import bind_integers, insert_many, integers, upsert
+from ledger.database.rows import bind_list, insert_many, listed, select_among, upsert
 
 # An `unused` request is kept, but its content belongs to another lane than its conversation,
 # or it is a sidecar event.
@@ -39,6 +38,7 @@ _LANES: tuple[Lane, ...] = ("learning", "held_out", "calibration")
 # They gather in a small table, and a sixteenth of it is moved over now and then, in order.
 _MOVE_ONE_IN = 2048
 _SLICE_KEYS = 1 << 59
+_REPEATED = select(repeated_groups.c.key)
 
 
 def conversation_key(turn_keys: Sequence[int], roles: Sequence[str]) -> int:
@@ -57,10 +57,19 @@ class Lanes:
 
     def __init__(self, tx: Connection, keys: Collection[int]) -> None:
         self._tx = tx
-        self._lanes = self._look_up(keys)
-        self._repeated = find_repeated(tx, [k for k, v in self._lanes.items() if v != "learning"])
+        self._lanes: dict[int, Lane] = {}
+        self._repeated: set[int] = set()
         self._new: dict[Lane, list[int]] = {lane: [] for lane in _LANES}
         self._newly_repeated: list[tuple[int]] = []
+        self.load(keys)
+
+    def load(self, keys: Collection[int]) -> None:
+        """Read the lanes of groups. The other methods take one that was not loaded for new."""
+        if keys:
+            rows = self._tx.execute(_lookup(self._tx.dialect.name), bind_list(self._tx, keys))
+            found = {key: _LANES[lane] for key, lane in rows.all()}
+            self._lanes |= found
+            self._repeated |= find_repeated(self._tx, [k for k in found if found[k] != "learning"])
 
     def assign(self, store: Store, group: int, conversation: int, earlier: Sequence[int]) -> Lane:
         if "calibration" in store.lanes:
@@ -70,16 +79,20 @@ class Lanes:
         drawn: Lane = "learning" if conversation % HELD_OUT_ONE_IN else "held_out"
         if self._claim(group, drawn) != drawn or group in self._repeated:
             return "unused"
-        if drawn == "learning":
-            # The reviewer will read these turns, so none of them can test what it proposes.
-            for key in earlier:
-                if self._claim(key, drawn) == "held_out" and key not in self._repeated:
-                    self._repeat(key)
-                    store.repeated_groups += 1
         return drawn
+
+    def expose(self, store: Store, earlier: Sequence[int]) -> None:
+        """The reviewer will read these turns, so none of them can test what it proposes."""
+        for key in earlier:
+            if self._claim(key, "learning") == "held_out" and key not in self._repeated:
+                self._repeat(key)
+                store.repeated_groups += 1
 
     def reserve(self, group: int, lane: Lane) -> bool:
         return self._claim(group, lane) == lane
+
+    def is_learning(self, group: int) -> bool:
+        return self._lanes.get(group) == "learning"
 
     def is_reserved(self, group: int) -> bool:
         return self._lanes.get(group, "learning") != "learning"
@@ -89,16 +102,12 @@ class Lanes:
         insert_many(tx, repeated_groups, self._newly_repeated)
         for lane, keys in self._new.items():
             if keys:
-                tx.execute(_addition(tx.dialect.name, lane), bind_integers(tx, sorted(keys)))
+                tx.execute(_addition(tx.dialect.name, lane), bind_list(tx, sorted(keys)))
         for key in self._new["learning"]:
             if key % _MOVE_ONE_IN == 0:
                 # One slice at most, so that two transactions cannot wait for each other's.
                 _move_slice(tx, key - key % _SLICE_KEYS)
                 break
-
-    def _look_up(self, keys: Collection[int]) -> dict[int, Lane]:
-        found = self._tx.execute(_lookup(self._tx.dialect.name), bind_integers(self._tx, keys))
-        return {key: _LANES[lane] for key, lane in found}
 
     def _withholds(self, reference: int, following: int) -> bool:
         """What continues a reference is kept from reviewers and cohorts, unless that is common.
@@ -109,7 +118,7 @@ class Lanes:
         if reference in self._repeated:
             return False
         noted, *places = (reference ^ n for n in (following, *range(1, MAX_CONTINUATIONS + 1)))
-        self._lanes |= self._look_up([noted, *places])
+        self.load([noted, *places])
         if noted in self._lanes:
             return True
         free = next((each for each in places if each not in self._lanes), None)
@@ -132,14 +141,7 @@ class Lanes:
 
 
 def find_repeated(tx: Connection, keys: Collection[int]) -> set[int]:
-    if not keys:
-        return set()
-    query = select(repeated_groups).where(_among(repeated_groups, tx.dialect.name))
-    return set(tx.scalars(query, bind_integers(tx, keys)))
-
-
-def _among(table: Table, dialect: str) -> Any:
-    return table.c.key.in_(select(integers(dialect)))
+    return set(select_among(tx, _REPEATED, keys).scalars()) if keys else set()
 
 
 @functools.cache
@@ -147,9 +149,9 @@ def _lookup(dialect: str) -> Executable:
     """One statement, so that a group that is being moved is seen in one table or the other."""
     tables = new_groups, groups
     if dialect == "sqlite":
-        return union_all(*(select(table).where(_among(table, dialect)) for table in tables))
+        return union_all(*(select(t).where(t.c.key.in_(select(listed(dialect)))) for t in tables))
     # PostgreSQL keeps a plan that it made for small tables, and as a join this would scan them.
-    wanted = select(integers(dialect).label("key")).subquery()
+    wanted = select(listed(dialect).label("key")).subquery()
     lanes = (select(t.c.lane).where(t.c.key == wanted.c.key).scalar_subquery() for t in tables)
     found = select(wanted.c.key, func.coalesce(*lanes).label("lane")).subquery()
     return select(found).where(found.c.lane.is_not(None))
@@ -157,7 +159,7 @@ def _lookup(dialect: str) -> Executable:
 
 @functools.cache
 def _addition(dialect: str, lane: Lane) -> Insert:
-    rows = select(integers(dialect), literal(_LANES.index(lane)))
+    rows = select(listed(dialect), literal(_LANES.index(lane)))
     return insert(new_groups).from_select(["key", "lane"], rows)
 
 

@@ -15,7 +15,12 @@ from learning.evidence.lanes import Lane, find_repeated
 from learning.evidence.sheets import Extent, read_bytes
 from learning.evidence.stores import Store, read_store
 from learning.evidence.tables import evidence
-from learning.evidence.tombstones import GATEWAY_PREFIX, Tombstones
+from learning.evidence.tombstones import (
+    GATEWAY_PREFIX,
+    Subject,
+    find_standing_consents,
+    find_withdrawn_by_name,
+)
 from ledger.accounts.vault import MasterKeys
 from ledger.database.rows import View
 from ledger.errors import ConflictError, NotFoundError
@@ -49,6 +54,12 @@ class Facts(msgspec.Struct, array_like=True, gc=False):
     attachments: tuple[bytes, ...] = ()
     erased: Limitation | None = None
     canary_revision: int | None = None
+    host_id: int = 0
+
+    @property
+    def extent(self) -> Extent:
+        """Where the sealed exchange lies."""
+        return Extent(self.start, self.size, self.host_id)
 
 
 encode_facts = msgspec.msgpack.Encoder().encode
@@ -111,7 +122,7 @@ def open_evidence(
         raise MissingEvidenceError(limitation)
     facts = decode_facts(rows[0].facts)
     endpoint_keys = load_endpoint_keys(tx, keys, organization_id, endpoint_id)
-    sealed = read_bytes(tx, store, Extent(facts.start, facts.size))
+    sealed = read_bytes(tx, store, facts.extent)
     try:
         if sealed.endswith(facts.tag):
             plain = endpoint_keys.cipher.open(sealed, member_id)
@@ -138,19 +149,18 @@ def describe(
     tx: Connection, store: Store, rows: Sequence[EvidenceRow], now_ms: int
 ) -> list[Member]:
     found = [(row, decode_facts(row.facts)) for row in rows]
-    tombstones = Tombstones(
-        tx,
-        store,
-        consent_ids={facts.terms.consent_id for _, facts in found},
-        subjects=lambda: ((row.id, facts.logical_id, row.session_key) for row, facts in found),
-    )
+    standing = find_standing_consents(tx, {facts.terms.consent_id for _, facts in found})
+    subjects = (Subject(row.id, facts.logical_id, row.session_key) for row, facts in found)
+    withdrawn = find_withdrawn_by_name(tx, store, subjects)
     repeated = find_repeated(tx, [facts.group for row, facts in found if row.lane == "held_out"])
 
     def limitation(row: EvidenceRow, facts: Facts) -> Limitation | None:
         if facts.erased:
             return facts.erased
-        if row.position < store.withdrawn_before_position or tombstones.cover(
-            facts.terms.consent_id, row.id, facts.logical_id, row.session_key
+        if (
+            row.position < store.withdrawn_before_position
+            or facts.terms.consent_id not in standing
+            or row.id in withdrawn
         ):
             return "withdrawn"
         if row.expires_at_ms <= now_ms:

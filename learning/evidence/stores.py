@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable
 
 import msgspec
-from sqlalchemy import Connection, String, bindparam, literal, select, update
+from sqlalchemy import Connection, bindparam, literal, select, update
 
 from learning.evidence.tables import stores
 from ledger.accounts.tables import endpoints
-from ledger.database.rows import upsert
+from ledger.database.rows import execute_many, select_among, upsert
 
 # A store's members and sheets each have a range of keys, so that they lie together and in order.
 RANGE_BITS = 40
@@ -59,25 +59,27 @@ class Store(msgspec.Struct, array_like=True):
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Store).decode
-_WANTED = bindparam("endpoint_ids", type_=String, expanding=True)
-_READ = select(stores.c.id, stores.c.endpoint_id, stores.c.organization_id, stores.c.state)
-_LOCK = _READ.where(stores.c.endpoint_id.in_(_WANTED)).order_by(stores.c.id).with_for_update()
-_SAVE = update(stores).where(stores.c.id == bindparam("store"))
+_READ = select(stores.c.endpoint_id, stores.c.id, stores.c.organization_id, stores.c.state)
+_LOCK = _READ.order_by(stores.c.id).with_for_update()
+_SAVE = (
+    update(stores)
+    .values({name: bindparam(name) for name in ("members", "kept_bytes", "state")})
+    .filter_by(id=bindparam("store"))
+)
 
 
 def lock_stores(tx: Connection, endpoint_ids: Collection[str]) -> dict[str, Store]:
     """By endpoint. Positions are given out under this lock, so they are in the order of commit."""
-    wanted = {"endpoint_ids": sorted(endpoint_ids)}
-    rows = tx.execute(_LOCK, wanted).all()
-    if missing := set(endpoint_ids) - {row.endpoint_id for row in rows}:
+    rows = select_among(tx, _LOCK, endpoint_ids).all()
+    if missing := set(endpoint_ids) - {row[0] for row in rows}:
         empty = select(endpoints.c.id, endpoints.c.organization_id, literal(0), literal(0))
         new = upsert(tx, stores).from_select(
             ["endpoint_id", "organization_id", "members", "kept_bytes"],
             empty.where(endpoints.c.id.in_(missing)).order_by(endpoints.c.id),
         )
         tx.execute(new.on_conflict_do_nothing())
-        rows = tx.execute(_LOCK, wanted).all()
-    return {row.endpoint_id: _store(*row) for row in rows}
+        rows = select_among(tx, _LOCK, endpoint_ids).all()
+    return {row[0]: _store(*row) for row in rows}
 
 
 def lock_store(tx: Connection, endpoint_id: str) -> Store:
@@ -92,17 +94,12 @@ def read_store(tx: Connection, organization_id: str, endpoint_id: str) -> Store:
 
 
 def save_stores(tx: Connection, changed: Iterable[Store]) -> None:
-    rows = [
-        {"store": s.id, "members": s.members, "kept_bytes": s.kept_bytes, "state": _encode(s)}
-        for s in changed
-    ]
-    if rows:
-        tx.execute(_SAVE, rows)
+    execute_many(tx, _SAVE, [(s.members, s.kept_bytes, _encode(s), s.id) for s in changed])
 
 
 def count(counter: dict[str, int], name: str, amount: int = 1) -> None:
     counter[name] = counter.get(name, 0) + amount
 
 
-def _store(store_id: int, endpoint_id: str, organization_id: str, state: bytes | None) -> Store:
+def _store(endpoint_id: str, store_id: int, organization_id: str, state: bytes | None) -> Store:
     return _decode(state) if state else Store(store_id, endpoint_id, organization_id)

@@ -194,7 +194,7 @@ class _CapturedRequest(Resource):
     def _reports(self) -> list[_Report]:
         facts, run, row = self._facts, self._run, self._row
         if not facts.erased:
-            tail = Extent(facts.start + facts.size - TAG_BYTES, TAG_BYTES)
+            tail = Extent(facts.start + facts.size - TAG_BYTES, TAG_BYTES, facts.host_id)
             kept = read_bytes(self._company.tx, self._store, tail)
             require(kept == facts.tag, self._subject, "its hash is not that of its content")
         reference = f"{facts.source}:{facts.logical_id or row.id}"

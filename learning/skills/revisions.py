@@ -63,19 +63,24 @@ def update_revision(tx: Connection, endpoint_id: str, revision: int, **values: o
     tx.execute(update(skills).filter_by(endpoint_id=endpoint_id, revision=revision).values(values))
 
 
-def record_adoptions(tx: Connection, run_ids: Mapping[tuple[str, int], str]) -> None:
+def record_adoptions(
+    tx: Connection, run_ids: Mapping[tuple[str, int], str]
+) -> set[tuple[str, int]]:
     """A skill is called active only once a run shows that Google answered with it.
 
-    `run_ids` names such a run for each pair of endpoint and revision.
+    `run_ids` names such a run for each pair of endpoint and revision. Gives the pairs that
+    were adopted already, which stays true even if this transaction fails.
     """
     if not run_ids:
-        return
+        return set()
     unproven = select(skills.c.endpoint_id, skills.c.revision).where(
         skills.c.endpoint_id.in_({endpoint_id for endpoint_id, _ in run_ids}),
         skills.c.first_run_id.is_(None),
     )
-    for endpoint_id, revision in tx.execute(unproven).all():
+    waiting = [(endpoint_id, revision) for endpoint_id, revision in tx.execute(unproven)]
+    for endpoint_id, revision in waiting:
         if run_id := run_ids.get((endpoint_id, revision)):
             row = {"endpoint_id": endpoint_id, "revision": revision, "first_run_id": None}
             if tx.execute(update(skills).filter_by(**row).values(first_run_id=run_id)).rowcount:
                 record_event(tx, endpoint_id, revision, "adopted", GATEWAY_ACTOR, run_id)
+    return run_ids.keys() - waiting

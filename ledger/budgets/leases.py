@@ -1,19 +1,29 @@
 """The database's side of budget slices: granting, recalling and charging them."""
 
-from collections import Counter
+import functools
 from collections.abc import Mapping
 
 import msgspec
-from sqlalchemy import Connection, bindparam, select, update
+from sqlalchemy import Connection, Dialect, Insert, bindparam, select, update
 
 from ledger.accounts.tables import organizations
 from ledger.budgets.standing import SLICES_OF_CAP, Cap, Standing, place_of, read_standing
 from ledger.budgets.tables import slices
-from ledger.database.rows import upsert
+from ledger.database.rows import execute_many, upsert_for
 from ledger.journal.registry import register_journal
 
 # A lease takes a tenth of what is left beyond its need, so slices shrink as a cap fills.
 SPARE_DIVISOR = 10
+
+_LOCK_OWNER = (
+    select(organizations.c.id).filter_by(id=bindparam("owner")).with_for_update(key_share=True)
+)
+_RECALLED = select(slices.c.id).filter_by(journal_id=bindparam("journal"), recalled=True)
+_CHARGE = (
+    update(slices)
+    .values(drained_microusd=slices.c.drained_microusd + bindparam("amount"))
+    .filter_by(id=bindparam("slice"))
+)
 
 
 class LeaseRequest(msgspec.Struct, frozen=True, kw_only=True):
@@ -43,8 +53,7 @@ def lease_slice(tx: Connection, request: LeaseRequest) -> Lease:
     cap = request.cap
     register_journal(tx, request.journal_id)
     # One organization's leases, and changes to its caps, go in single file.
-    owner = select(organizations.c.id).where(organizations.c.id == cap.organization_id)
-    tx.execute(owner.with_for_update(key_share=True))
+    tx.execute(_LOCK_OWNER, {"owner": cap.organization_id})
     standing, drained = read_standing(tx, cap, request.day, request.slice_id)
 
     wanted = request.committed_microusd + request.wanted_microusd
@@ -66,24 +75,13 @@ def lease_slice(tx: Connection, request: LeaseRequest) -> Lease:
 
 
 def recalled_slices(tx: Connection, journal_id: str) -> set[str]:
-    query = select(slices.c.id).where(slices.c.journal_id == journal_id, slices.c.recalled)
-    return set(tx.scalars(query))
+    return set(tx.scalars(_RECALLED, {"journal": journal_id}))
 
 
-def charge_slices(tx: Connection, charges: Mapping[tuple[str, ...], int]) -> None:
-    """Note amounts that have reached the balances, each under all the slices that it drew on."""
-    by_slice: Counter[str] = Counter()
-    for slice_ids, microusd in charges.items():
-        by_slice.update(dict.fromkeys(slice_ids, microusd))
-    if by_slice:
-        charged = update(slices).where(slices.c.id == bindparam("slice"))
-        tx.execute(
-            charged.values(drained_microusd=slices.c.drained_microusd + bindparam("amount")),
-            [
-                {"slice": slice_id, "amount": amount}
-                for slice_id, amount in sorted(by_slice.items())
-            ],
-        )
+def charge_slices(tx: Connection, microusd_by_slice: Mapping[str, int]) -> None:
+    """Note amounts that have reached the balances."""
+    rows = [(microusd_by_slice[slice_id], slice_id) for slice_id in sorted(microusd_by_slice)]
+    execute_many(tx, _CHARGE, rows)
 
 
 def _recall_others(tx: Connection, request: LeaseRequest, standing: Standing) -> None:
@@ -98,18 +96,23 @@ def _recall_others(tx: Connection, request: LeaseRequest, standing: Standing) ->
 
 
 def _store(tx: Connection, request: LeaseRequest, granted_microusd: int) -> None:
-    state: dict[str, object] = {"granted_microusd": granted_microusd}
+    row = msgspec.structs.asdict(request.cap) | {
+        "id": request.slice_id,
+        "journal_id": request.journal_id,
+        "first_day": request.cap.days(request.day).start,
+        "granted_microusd": granted_microusd,
+        "drained_microusd": 0,
+        "recalled": False,
+        "lost": False,
+    }
     # A recall stands until the holder has given up all that it is not using.
-    if request.floor_microusd <= request.committed_microusd:
-        state["recalled"] = False
-    new = upsert(tx, slices).values(
-        id=request.slice_id,
-        journal_id=request.journal_id,
-        **msgspec.structs.asdict(request.cap),
-        first_day=request.cap.days(request.day).start,
-        granted_microusd=granted_microusd,
-        drained_microusd=0,
-        recalled=False,
-        lost=False,
-    )
-    tx.execute(new.on_conflict_do_update(index_elements=["id"], set_=state))
+    ends_recall = request.floor_microusd <= request.committed_microusd
+    tx.execute(_granting(tx.dialect, ends_recall), row)
+
+
+@functools.lru_cache(maxsize=8)
+def _granting(dialect: Dialect, ends_recall: bool) -> Insert:
+    new = upsert_for(dialect, slices)
+    changed = ["granted_microusd", "recalled"] if ends_recall else ["granted_microusd"]
+    changes = {name: new.excluded[name] for name in changed}
+    return new.on_conflict_do_update(index_elements=["id"], set_=changes)

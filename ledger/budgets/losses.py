@@ -2,7 +2,8 @@
 
 from sqlalchemy import Connection, Row, delete, select, update
 
-from ledger.accounts.tables import tokens
+from ledger.accounts.bindings import Funding
+from ledger.accounts.tables import bindings, tokens
 from ledger.budgets.standing import Cap
 from ledger.budgets.tables import slices
 from ledger.runs.balances import Account
@@ -48,11 +49,21 @@ def close_lost_slice(tx: Connection, slice_id: str) -> None:
 
 
 def _account(tx: Connection, row: Row[*tuple[object, ...]], last_day: int) -> Account:
-    """As much as a slice tells of whose calls they were. Caps are mostly on managed spending."""
+    """As much as a slice tells of whose calls they were."""
     endpoint_id = row.scope_id if row.scope == "endpoint" else ""
     key_id = row.scope_id if row.scope == "key" else ""
     if key_id:
         endpoint_id = tx.scalar(select(tokens.c.endpoint_id).where(tokens.c.id == key_id))
     days = Cap(row.organization_id, row.scope, row.scope_id, row.period).days(row.first_day)
     day = min(max(last_day, days.start), days[-1])
-    return row.organization_id, day, endpoint_id, key_id, "generation", "managed", ""
+    funding = _funding(tx, row.organization_id)
+    return row.organization_id, day, endpoint_id, key_id, "generation", funding, ""
+
+
+def _funding(tx: Connection, organization_id: str) -> Funding:
+    """An admin can reconcile BYOK amounts, so one that may hold the operator's money is managed.
+
+    An admin can also move an endpoint to another binding, so all of the organization's count.
+    """
+    managed = select(bindings).filter_by(organization_id=organization_id, funding="managed")
+    return "managed" if tx.scalar(select(managed.exists())) else "byok"

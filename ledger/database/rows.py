@@ -12,10 +12,16 @@ from sqlalchemy import (
     Connection,
     Dialect,
     Executable,
+    Insert,
+    Result,
+    Select,
     Table,
+    Update,
+    any_,
     bindparam,
     cast,
     func,
+    select,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
@@ -54,23 +60,54 @@ def upsert_for(dialect: Dialect, table: Table) -> sqlite.Insert | postgresql.Ins
 
 
 def insert_many(tx: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
-    """Insert tuples of plain values, in column order, without SQLAlchemy's work per row."""
+    """Insert tuples of plain values, in column order."""
+    execute_many(tx, _insertion(table), rows)
+
+
+def execute_many(
+    tx: Connection, statement: Insert | Update, rows: Sequence[tuple[Any, ...]]
+) -> None:
+    """Run a statement that was built once for each row, without SQLAlchemy's work per row.
+
+    A row has plain values, in the order in which their parameters appear in the SQL.
+    """
     if rows:
-        tx.exec_driver_sql(_insert_statement(table, tx.dialect), list(rows))
+        tx.exec_driver_sql(_compiled(statement, tx.dialect), list(rows))
 
 
-def integers(dialect_name: str) -> ColumnElement[int]:
-    """A column of the values given to `bind_integers`. Thousands travel as one parameter."""
+def select_among(
+    tx: Connection, query: Select[*tuple[Any, ...]], keys: Collection[int] | Collection[str]
+) -> Result[*tuple[Any, ...]]:
+    """Run a query that was built once, for the rows whose first column is one of the keys."""
+    return tx.execute(_narrowed(query, tx.dialect.name), bind_list(tx, keys))
+
+
+def listed(dialect_name: str) -> ColumnElement[int]:
+    """A column of the integers given to `bind_list`."""
     if dialect_name == "sqlite":
-        return func.json_each(bindparam("integers")).table_valued("value").c.value
-    return func.unnest(bindparam("integers", type_=postgresql.ARRAY(BigInteger))).column_valued()
+        return func.json_each(bindparam("list")).table_valued("value").c.value
+    return func.unnest(bindparam("list", type_=postgresql.ARRAY(BigInteger))).column_valued()
 
 
-def bind_integers(tx: Connection, values: Collection[int]) -> dict[str, object]:
+def bind_list(tx: Connection, values: Collection[int] | Collection[str]) -> dict[str, object]:
+    """Thousands of values travel as one parameter, so the statement's text never changes."""
     as_text = tx.dialect.name == "sqlite"
-    return {"integers": msgspec.json.encode(values).decode() if as_text else list(values)}
+    return {"list": msgspec.json.encode(list(values)).decode() if as_text else list(values)}
 
 
 @functools.lru_cache(maxsize=64)
-def _insert_statement(table: Table, dialect: Dialect) -> str:
-    return str(table.insert().compile(dialect=dialect))
+def _insertion(table: Table) -> Insert:
+    return table.insert()
+
+
+@functools.lru_cache(maxsize=128)
+def _compiled(statement: Insert | Update, dialect: Dialect) -> str:
+    return str(statement.compile(dialect=dialect))
+
+
+@functools.lru_cache(maxsize=64)
+def _narrowed(query: Select[*tuple[Any, ...]], dialect_name: str) -> Executable:
+    key = query.selected_columns[0]
+    if dialect_name == "sqlite":
+        return query.where(key.in_(select(listed(dialect_name))))
+    return query.where(key == any_(bindparam("list", type_=postgresql.ARRAY(key.type))))

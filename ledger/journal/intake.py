@@ -19,6 +19,9 @@ from ledger.runs.tables import open_runs
 # Stores, in the same transaction, what the layers above the ledger keep of finished runs.
 Sink = Callable[[Connection, Sequence[tuple[Run, Record]]], None]
 
+_OPEN = select(open_runs.c.id).filter_by(journal_id=bindparam("journal"))
+_FORGET_OPEN = delete(open_runs).filter_by(id=bindparam("run"))
+
 
 def check_in(tx: Connection, journal_id: str) -> Cursor:
     """Say that the journal still exists, and learn how far it has been drained."""
@@ -38,9 +41,9 @@ def store_batch(
     if not advance_cursor(tx, journal_id, start, batch.end):
         return False
     latest = {record.run_id: record for record in batch.records}
-    known = tx.scalars(select(open_runs.c.id).where(open_runs.c.journal_id == journal_id))
+    known = tx.scalars(_OPEN, {"journal": journal_id}).all()
     if outdated := [{"run": run_id} for run_id in known if run_id in latest]:
-        tx.execute(delete(open_runs).where(open_runs.c.id == bindparam("run")), outdated)
+        tx.execute(_FORGET_OPEN, outdated)
     still_open = [(r.run_id, journal_id, r.run) for r in latest.values() if not r.final]
     insert_many(tx, open_runs, still_open)
 

@@ -2,12 +2,20 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, bindparam, select, update
 
 from ledger.budgets.losses import find_slices
 from ledger.clock import now_ms
 from ledger.database.rows import upsert
 from ledger.journal.tables import journals
+
+_THIS = journals.c.id == bindparam("journal")
+_IS_LOST = select(journals.c.lost).where(_THIS)
+_ADVANCE = (
+    update(journals)
+    .where(_THIS)
+    .filter_by(segment=bindparam("old_segment"), position=bindparam("old_position"), lost=False)
+)
 
 
 class Cursor(NamedTuple):
@@ -18,7 +26,7 @@ class Cursor(NamedTuple):
 def register_journal(tx: Connection, journal_id: str) -> None:
     """Whoever speaks for a journal shows that it exists, even if it had been given up for lost."""
     # Read first: an insert would wait for the drain, which holds this row through each batch.
-    lost = tx.scalar(select(journals.c.lost).filter_by(id=journal_id))
+    lost = tx.scalar(_IS_LOST, {"journal": journal_id})
     if lost is None:
         new = upsert(tx, journals).values((journal_id, 0, 0, now_ms(), False))
         tx.execute(new.on_conflict_do_nothing())
@@ -36,5 +44,5 @@ def read_cursor(tx: Connection, journal_id: str) -> Cursor:
 
 def advance_cursor(tx: Connection, journal_id: str, start: Cursor, end: Cursor) -> bool:
     """False if the cursor is not at `start`: a commit that we took for failed had gone through."""
-    at_start = update(journals).filter_by(id=journal_id, **start._asdict(), lost=False)
-    return bool(tx.execute(at_start.values(end._asdict())).rowcount)
+    at_start = {"journal": journal_id, "old_segment": start.segment, "old_position": start.position}
+    return bool(tx.execute(_ADVANCE, at_start | end._asdict()).rowcount)

@@ -2,20 +2,21 @@
 
 import bisect
 import functools
-import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Dialect, Row, bindparam, case, delete, select, update
+from sqlalchemy import Connection, Dialect, Insert, Row, bindparam, case, delete, select, update
 
 from ledger.clock import HOUR_MS
-from ledger.database.rows import upsert, upsert_for
+from ledger.database.rows import execute_many, upsert, upsert_for
 from ledger.runs.ids import AFTER_EVERY_ID, time_of
 from ledger.runs.run import Run, decode_run
 from ledger.runs.tables import HOUR, LATENCIES, LATENCY_BOUNDS_MS, hours, recount, runs
 
 RECOUNT_BATCH_SIZE = 5_000
+
+_INNER_BOUNDS_MS = LATENCY_BOUNDS_MS[:-1]
 
 _Key = tuple[str, int, str, str, str, str]
 
@@ -29,8 +30,7 @@ def count_runs(tx: Connection, stored: Iterable[Run], sign: int = 1) -> Sequence
         groups[key].append(run)
     # In one order everywhere, so that two hosts' drains cannot deadlock.
     keys = sorted(groups)
-    if keys:
-        tx.exec_driver_sql(_adding(tx.dialect), [(*key, *_sum(groups[key], sign)) for key in keys])
+    execute_many(tx, _adding(tx.dialect), [key + _sum(groups[key], sign) for key in keys])
     return keys
 
 
@@ -71,17 +71,16 @@ def _lock_recount(tx: Connection) -> str:
 
 def _sum(group: list[Run], sign: int) -> tuple[object, ...]:
     ids = [run.id for run in group]
-    # A free call, such as a count of tokens, says nothing of how long a model takes.
-    durations = sorted(
-        run.duration_ms for run in group if run.duration_ms is not None and run.cost_basis != "free"
-    )
-    ends = (bisect.bisect(durations, bound) for bound in LATENCY_BOUNDS_MS[:-1])
-    counts = (b - a for a, b in itertools.pairwise((0, *ends, len(durations))))
-    return min(ids), max(ids), *(sign * count for count in (len(group), *counts))
+    latencies = [0] * len(LATENCIES)
+    for run in group:
+        # A free call, such as a count of tokens, says nothing of how long a model takes.
+        if run.duration_ms is not None and run.cost_basis != "free":
+            latencies[bisect.bisect_left(_INNER_BOUNDS_MS, run.duration_ms)] += sign
+    return min(ids), max(ids), sign * len(group), *latencies
 
 
 @functools.lru_cache(maxsize=8)
-def _adding(dialect: Dialect) -> str:
+def _adding(dialect: Dialect) -> Insert:
     add = upsert_for(dialect, hours)
     old, new = hours.c, add.excluded
     changes = {
@@ -89,5 +88,4 @@ def _adding(dialect: Dialect) -> str:
         "first_id": case((new.first_id < old.first_id, new.first_id), else_=old.first_id),
         "last_id": case((new.last_id > old.last_id, new.last_id), else_=old.last_id),
     }
-    both = add.on_conflict_do_update(index_elements=HOUR, set_=changes)
-    return str(both.compile(dialect=dialect))
+    return add.on_conflict_do_update(index_elements=HOUR, set_=changes)

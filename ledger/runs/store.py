@@ -1,6 +1,6 @@
 """Putting finished runs into the ledger."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
 from sqlalchemy import Connection, delete, select
@@ -17,13 +17,13 @@ from ledger.runs.tables import runs
 def store_runs(tx: Connection, finished: Sequence[tuple[Run, bytes]]) -> None:
     """Store each run, given with its encoding, and move its cost from its slices to its balance."""
     rows, changes, entries = [], [], []
-    charges: Counter[tuple[str, ...]] = Counter()
+    charges: defaultdict[str, int] = defaultdict(int)
     for run, record in finished:
         account = account_of(run)
         rows.append(row_of(run, account, record, True))
         changes.append((account, totals_of(run)))
-        if run.slice_ids:
-            charges[run.slice_ids] += run.settled_microusd + run.uncertain_microusd
+        for slice_id in run.slice_ids:
+            charges[slice_id] += run.settled_microusd + run.uncertain_microusd
         if run.cost_microusd is None:
             entries.append(_entry_for(run))
     insert_many(tx, runs, rows)
@@ -51,7 +51,7 @@ def make_way_for(tx: Connection, run: Run) -> bool:
     if stored.status != "interrupted" or not is_later:
         return False
     take_out(tx, stored, "the run's own record arrived")
-    charge_slices(tx, {stored.slice_ids: -stored.uncertain_microusd})
+    charge_slices(tx, dict.fromkeys(stored.slice_ids, -stored.uncertain_microusd))
     return True
 
 

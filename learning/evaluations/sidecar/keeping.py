@@ -13,7 +13,7 @@ from learning.evidence.keys import EndpointKeys
 from learning.evidence.members import Facts, MissingEvidenceError
 from learning.evidence.stores import lock_store, save_stores
 from learning.evidence.tables import logical_ids
-from learning.evidence.tombstones import Tombstones
+from learning.evidence.tombstones import is_withdrawn
 from learning.policies.consents import Consent, ConsentTerms, load_consent
 from learning.policies.tables import consents
 from ledger.database.rows import upsert
@@ -69,8 +69,7 @@ def keep_content(
     tx: Connection, keys: EndpointKeys, endpoint_id: str, consent: Consent, arrival: Arrival
 ) -> None:
     store = lock_store(tx, endpoint_id)
-    subject = arrival.id, arrival.facts.logical_id, arrival.session_key
-    if Tombstones(tx, store, [consent.id], lambda: [subject]).cover(consent.id, *subject):
+    if is_withdrawn(tx, store, arrival.subject, consent.id, arrival.started_at_ms):
         raise MissingEvidenceError("withdrawn")
     filing = Filing(tx, [])
     filing.file(store, keys, {consent.id: consent}, [arrival], reserved="unused")

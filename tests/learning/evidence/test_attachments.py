@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from sqlalchemy import delete, update
 
+from learning.evidence import attachments as module
 from learning.evidence.members import MissingEvidenceError
 from learning.evidence.sheets import SHEET_BYTES
 from learning.evidence.tables import attachments, sheets
@@ -20,7 +21,7 @@ async def test_an_attachment_is_stored_once_and_goes_with_its_last_request(archi
     reply = b'{"candidates":[{"content":{"parts":[{"inlineData":{"data": "%b"}}]}}]}'
     calls = [archive.call(picture(DATA, text), reply=reply % DATA.encode()) for text in "abc"]
     ids = await archive.take(*calls[:2]) + await archive.take(calls[2])
-    assert len(DATA) < (await archive.progress()).kept_bytes < len(DATA) + 2_000
+    assert len(IMAGE) < (await archive.progress()).kept_bytes < len(IMAGE) + 2_000
 
     for run_id, text in zip(ids, "abc", strict=True):
         kept = await archive.content(run_id)
@@ -35,12 +36,35 @@ async def test_an_image_is_one_content_group_in_any_base64(archive):
         picture(DATA),
         picture(DATA).replace(b"/", b"\\/"),
         picture(base64.urlsafe_b64encode(IMAGE).decode()),
+        picture(DATA.replace("+", "-")),
         picture("A" + DATA[1:]),
+        # Its spare bits are set, so decoding would lose them.
+        picture(DATA[:-3] + "B=="),
+        picture(DATA.rstrip("=")),
     ]
     ids = await archive.take(*map(archive.call, requests))
     found = [member.content_group for member in await archive.members(ids)]
-    assert found[0] == found[1] == found[2] != found[3]
+    assert set(found[:4]) == {found[0]} != {found[4]}
     assert [(await archive.content(each)).request for each in ids] == requests
+
+
+@embedded
+async def test_an_attachment_that_was_stored_as_text_is_read_beside_a_decoded_copy(
+    archive, monkeypatch
+):
+    def as_version_0_2_did(keys, data, start, end):
+        return module._as_written(keys, data[start:end])
+
+    with monkeypatch.context() as patch:
+        patch.setattr(module, "_attachment", as_version_0_2_did)
+        ids = await archive.take(archive.call(picture(DATA)))
+    ids += await archive.take(archive.call(picture(DATA)))
+
+    assert len({member.content_group for member in await archive.members(ids)}) == 1
+    for run_id in ids:
+        assert (await archive.content(run_id)).request == picture(DATA)
+        await archive.withdraw(run_id=run_id)
+    assert await archive.sheet_count() == 0
 
 
 PIECES = st.sampled_from([b'"data":"', b'"data" : "', b'"', b"\\", b"A" * 4096, b"B" * 4095, b"-"])

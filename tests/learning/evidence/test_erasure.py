@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 from sqlalchemy import select, update
 
-from learning.evidence import erasure, sweep, upkeep
+from learning.evidence import erasure, sheets, sweep, upkeep
 from learning.evidence.members import MissingEvidenceError
 from learning.evidence.replies import is_reply_withdrawn
 from learning.evidence.retention import find_overdue, trim_store
@@ -207,6 +207,31 @@ async def test_no_piece_of_erased_content_is_left_in_sqlites_files(archive, neig
         await archive.sweep()
         after = files(settings)
         assert [piece for piece in (*sealed, session.encode()) if piece in after] == []
+
+
+@embedded
+@pytest.mark.parametrize("host_first", [True, False])
+async def test_endpoints_that_share_a_sheet_each_erase_only_their_own(
+    archive, neighbour, settings, monkeypatch, host_first
+):
+    owners = [neighbour, archive] if host_first else [archive, neighbour]
+    before = [await each.take(each.call()) for each in (archive, neighbour)]
+    monkeypatch.setattr(sheets, "MIN_HOSTED_BYTES", 1)
+    calls = {each: each.call(chat(each.endpoint_id)) for each in owners}
+    await archive.take(*calls.values())
+    assert await archive.sheet_count() == len(before) + 1
+    # The host's own strip goes on after the sheet that it shares.
+    await neighbour.give_feedback(calls[neighbour][0].id, comment="Wrong.")
+
+    for owner in owners:
+        run, record = calls[owner]
+        assert (await owner.content(run.id)).request == chat(owner.endpoint_id)
+        assert record.evidence in files(settings)
+        await owner.withdraw(everything=True)
+        await owner.sweep()
+        assert record.evidence[29:45] not in files(settings)
+        assert (await owner.progress()).kept_bytes == 0
+    assert await archive.sheet_count() == 0
 
 
 @embedded

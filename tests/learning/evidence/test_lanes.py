@@ -70,6 +70,17 @@ async def test_a_held_out_turn_that_a_learning_request_repeats_is_not_used(archi
     assert (await archive.progress()).repeated_held_out_groups == 1
 
 
+@embedded
+async def test_every_earlier_turn_is_exposed_whichever_requests_brought_them(archive):
+    texts = list("abcdefg")
+    held_out = await archive.take(
+        *(archive.call(chat(*texts[:n]), lane="held_out") for n in (1, 5))
+    )
+    for length in (3, 7):
+        await archive.take(archive.call(chat(*texts[:length]), lane="learning"))
+    assert await archive.lanes(held_out) == ["unused"] * 2
+
+
 async def test_calibration_claims_only_unseen_content_and_keeps_it(archive):
     await archive.take(*(archive.call(chat(n), lane=n) for n in ("learning", "held_out")))
     for seen in ("learning", "held_out"):

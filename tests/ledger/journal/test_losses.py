@@ -80,6 +80,19 @@ async def test_a_lost_slice_counts_in_full_until_the_operator_reconciles_it(book
     assert await books.totals() == (1, 40, 0)
 
 
+async def test_a_byok_organizations_lost_slice_is_its_own_to_reconcile(neighbour):
+    await neighbour.set_cap(10_000)
+    host = Host(neighbour)
+    await host.purse.reserve([neighbour.cap], 1_000, 5)
+    await host.die()
+    await neighbour.give_up()
+
+    (lost,) = await neighbour.uncertain(reason="JOURNAL_LOST")
+    assert lost.funding == "byok"
+    await neighbour.reconcile([lost.subject_id], "release", actor=neighbour.admin)
+    assert await standing(neighbour) == (0, 0, 0)
+
+
 @pytest.mark.parametrize("resolution", [None, "release", "reserved"])
 async def test_a_returning_journals_records_replace_what_stood_in(books, host, resolution):
     await books.give_up()
