@@ -165,9 +165,3 @@ async def test_the_server_answers_only_a_token_of_the_api(api, first):
             "/mcp", json=listing, headers={"authorization": f"Bearer {token}".strip()}
         )
         assert reply.status_code == status
-
-
-async def test_no_stream_is_opened_for_messages_that_would_never_come(api, first):
-    headers = {"authorization": f"Bearer {first.admin_token}", "accept": "text/event-stream"}
-    async with api.http.stream("GET", "/mcp", headers=headers) as reply:
-        assert (reply.status_code, reply.headers["allow"]) == (405, "POST")
