@@ -176,6 +176,7 @@ UNANNOUNCED = {
     "request_analysis",
     "add_proof_cases",
     "preflight_campaign",
+    "launch_campaign",
     "pin_skill",
     "observe",
     "upload_capture",
