@@ -12,6 +12,7 @@ from learning.release import reading
 from learning.release.reading import ReleaseDetail
 from learning.release.receipts import ReleaseReceipt
 from learning.release.records import Entry
+from learning.release.rollback import roll_back_release
 from ledger.clock import now_ms
 from ledger.database.rows import View
 from ledger.errors import NotFoundError
@@ -75,7 +76,7 @@ async def rollback(session: Session, policy: Policy, name: str) -> Report:
     """Revoke a release's skill, or cancel it if none is serving. RELEASE is a number or an id."""
     keys = session.keyring.master_keys(), session.keyring.signer()
     place = policy.organization_id, policy.id, name.strip().lower()
-    ended = await session.write(reading.roll_back_release, *keys, *place, now_ms())
+    ended = await session.write(roll_back_release, *keys, *place, now_ms())
     return Report(ended, f"Release {ended.number} is {ended.state.replace('_', ' ')}.")
 
 

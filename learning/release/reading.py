@@ -1,6 +1,5 @@
-"""Releases as people see them, and a person's rollback."""
+"""Releases as people see them."""
 
-import functools
 from collections.abc import Sequence
 from typing import Literal
 
@@ -9,13 +8,11 @@ from sqlalchemy import Connection, func, select
 
 from learning.policies.access import open_policy
 from learning.policies.blockers import Blocker
-from learning.policies.mutations import Mutation, apply_once
 from learning.policies.policy import Policy
 from learning.release import canary
 from learning.release.candidate import SkillRule, Source
-from learning.release.endings import end_release, follow_skills, roll_back
 from learning.release.progress import Arms
-from learning.release.receipts import PairRecord, Recorder, ReleaseReceipt, pairs_of, receipts_of
+from learning.release.receipts import PairRecord, ReleaseReceipt, pairs_of, receipts_of
 from learning.release.records import Entry
 from learning.release.release import (
     Release,
@@ -27,12 +24,10 @@ from learning.release.release import (
 )
 from learning.release.tables import releases
 from learning.release.waiting import blockers_of
-from learning.skills.signing import Signer
 from ledger.accounts.actors import Actor
-from ledger.accounts.revision import raise_revision
 from ledger.accounts.vault import MasterKeys
 from ledger.database.rows import View
-from ledger.errors import ConflictError, NotFoundError
+from ledger.errors import NotFoundError
 from ledger.paging import MAX_SHORT_PAGE_SIZE, check_page_size, is_number, number_in
 
 
@@ -132,7 +127,7 @@ def get_release(
     now_ms: int,
 ) -> ReleaseDetail:
     policy = open_policy(tx, actor, organization_id, policy_id, "evals:read")
-    release = _load(tx, policy, release_id)
+    release = load_named(tx, policy, release_id)
     candidate = open_candidate(tx, keys, release)
     return ReleaseDetail(
         **msgspec.structs.asdict(summary_of(release)),
@@ -161,7 +156,7 @@ def list_release_receipts(
     """Oldest first."""
     policy = open_policy(tx, actor, organization_id, policy_id, "evals:read")
     check_page_size(limit, MAX_SHORT_PAGE_SIZE)
-    records = receipts_of(tx, keys, _load(tx, policy, release_id))
+    records = receipts_of(tx, keys, load_named(tx, policy, release_id))
     return ReleaseReceiptPage(*records.page(_after(cursor), limit))
 
 
@@ -178,46 +173,9 @@ def list_pairs(
     """Oldest first."""
     policy = open_policy(tx, actor, organization_id, policy_id, "evals:read")
     check_page_size(limit, MAX_SHORT_PAGE_SIZE)
-    return PairPage(*pairs_of(tx, keys, _load(tx, policy, release_id)).page(_after(cursor), limit))
-
-
-def roll_back_release(
-    tx: Connection,
-    actor: Actor,
-    keys: MasterKeys,
-    signer: Signer,
-    organization_id: str,
-    policy_id: str,
-    release_id: str,
-    now_ms: int,
-    mutation: Mutation | None = None,
-) -> ReleaseSummary:
-    """Revoke its skill, or cancel it if it has none serving. Doing so again changes nothing."""
-    policy = open_policy(tx, actor, organization_id, policy_id, "skills:write")
-    stop = functools.partial(_stop, Recorder(tx, keys, now_ms), signer, actor, policy, release_id)
-    return apply_once(tx, organization_id, mutation, ReleaseSummary, stop)
-
-
-def _stop(
-    recorder: Recorder, signer: Signer, actor: Actor, policy: Policy, release_id: str
-) -> ReleaseSummary:
-    tx = recorder.tx
-    raise_revision(tx, policy.organization_id)
-    # Locked, so that a worker which is only noting its progress cannot get in the way.
-    tx.execute(select(releases.c.id).filter_by(endpoint_id=policy.endpoint_id).with_for_update())
-    follow_skills(recorder, signer, policy.endpoint_id)
-    release = _load(tx, policy, release_id)
-    if release.state in ("rejected", "superseded"):
-        message = f"The release is {release.state}, so its skill is not being served."
-        raise ConflictError(message, code="release_not_serving")
-    if release.state in ("pending", "validating"):
-        reason = "A person cancelled it."
-        release = end_release(
-            recorder, release, "cancellation", reason, "cancelled", actor=actor.name
-        )
-    elif release.state in ("canary", "active"):
-        release = roll_back(recorder, signer, release, "A person rolled it back.", actor.name)
-    return summary_of(release)
+    return PairPage(
+        *pairs_of(tx, keys, load_named(tx, policy, release_id)).page(_after(cursor), limit)
+    )
 
 
 def count_releases(tx: Connection, policy: Policy) -> ReleaseCounts:
@@ -227,6 +185,16 @@ def count_releases(tx: Connection, policy: Policy) -> ReleaseCounts:
     ours = releases.c.endpoint_id == policy.endpoint_id, releases.c.policy_id == policy.id
     found: Sequence[int] = tx.execute(counts.where(*ours)).one()
     return ReleaseCounts(*found)
+
+
+def load_named(tx: Connection, policy: Policy, release_id: str) -> Release:
+    """By its id, or by its number."""
+    named = releases.c.id == release_id
+    if is_number(release_id):
+        named = releases.c.number == int(release_id)
+    if release := find_release(tx, policy.endpoint_id, releases.c.policy_id == policy.id, named):
+        return release
+    raise NotFoundError("There is no such release.")
 
 
 def summary_of(release: Release) -> ReleaseSummary:
@@ -262,16 +230,6 @@ def _monitoring(release: Release) -> MonitoringSummary | None:
     if watching.monitor.audit:
         return MonitoringSummary("auditing", *counts)
     return MonitoringSummary("revalidating" if release.progress.proving else "watching", *counts)
-
-
-def _load(tx: Connection, policy: Policy, release_id: str) -> Release:
-    """By its id, or by its number."""
-    named = releases.c.id == release_id
-    if is_number(release_id):
-        named = releases.c.number == int(release_id)
-    if release := find_release(tx, policy.endpoint_id, releases.c.policy_id == policy.id, named):
-        return release
-    raise NotFoundError("There is no such release.")
 
 
 def _after(cursor: str | None) -> int:

@@ -1,7 +1,7 @@
 """The evidence that a candidate is drawn from: a checkpoint's families, and their failures."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import msgspec
 from sqlalchemy import Connection
@@ -20,7 +20,7 @@ from learning.release.traffic import Traffic
 from learning.review.checkpoints import Checkpoint
 from learning.review.dossier import Reader, families_of, load_filings, load_open_families
 from learning.review.editing import current_family_ids
-from learning.review.results import load_results
+from learning.review.results import Result, load_results
 from learning.review.reviews import Review
 from wire.scope import Shape, shape_of
 
@@ -76,9 +76,7 @@ def load_basis(
     results = {each.member_id: each for each in load_results(tx, review) if not each.limitation}
     # A family's description can be older than any of its examples.
     described = find_sources(tx, [each.state.note_id for each in open_families if each.wording])
-    sighted = [
-        each.finding.member_id for open_family in open_families for each in open_family.sightings
-    ]
+    sighted = [each.finding.member_id for family in open_families for each in family.sightings]
     member_ids = [*results, *sighted, *described]
     places = locate_members(tx, review.organization_id, member_ids, reader.now_ms)
     readable = {
@@ -88,23 +86,27 @@ def load_basis(
     in_window = [readable[each] for each in results if each in readable]
     in_scope = _in_scope(reader, policy, in_window)
     representative = [m for m, shape in in_scope if m.skill_hash == baseline.hash_for(shape)]
-    by_id, current_ids = (
-        {member.id: member for member in representative},
-        current_family_ids(open_families),
-    )
-    failures = [
-        Failure(
-            by_id[member_id],
-            current_ids[family_id],
-            results[member_id].facts.faults[index].dimension,
-        )
-        for (member_id, index), family_id in sorted(load_filings(tx, review.id).items())
-        if member_id in by_id and family_id in current_ids and not results[member_id].facts.suspect
-    ]
+    failures = _failures(tx, review, results, representative, current_family_ids(open_families))
     note_id = checkpoint.rule_edits_note_id
     edits = reader.read([note_id], list[RuleEdit])[note_id] if note_id else []
     families = families_of(open_families)
     return Basis(edits, families, conversations, representative, failures, bool(in_scope))
+
+
+def _failures(
+    tx: Connection,
+    review: Review,
+    results: Mapping[str, Result],
+    members: list[Member],
+    current_ids: Mapping[str | None, str],
+) -> list[Failure]:
+    trusted = {each.id: each for each in members if not results[each.id].facts.suspect}
+    failures = []
+    for (member_id, index), family_id in sorted(load_filings(tx, review.id).items()):
+        if member_id in trusted and family_id in current_ids:
+            fault = results[member_id].facts.faults[index]
+            failures.append(Failure(trusted[member_id], current_ids[family_id], fault.dimension))
+    return failures
 
 
 def _in_scope(

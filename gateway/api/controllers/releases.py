@@ -4,7 +4,7 @@ from litestar import Controller, get, post
 
 from gateway.api.call import Call
 from gateway.api.shapes import POLICY, Id, Query, ShortPaging
-from learning.release import reading
+from learning.release import reading, rollback
 from learning.release.reading import (
     PairPage,
     ReleaseDetail,
@@ -62,7 +62,7 @@ class Releases(Controller):
         """Revoke its skill, or cancel it if none is serving. Doing so again changes nothing."""
         keys = request.keyring.master_keys(), request.keyring.signer()
         return await request.write(
-            reading.roll_back_release,
+            rollback.roll_back_release,
             *keys,
             org_id,
             policy_id,

@@ -17,6 +17,7 @@ from gateway.console.paging import SHORT_PAGE_SIZE, Paging
 from gateway.console.visit import Page, Visit
 from learning.policies.policy import Policy
 from learning.release import reading
+from learning.release.rollback import roll_back_release
 from learning.skills.events import GATEWAY_ACTOR
 from learning.skills.publishing import roll_back_skill
 from ledger.accounts.endpoints import get_endpoint
@@ -78,7 +79,7 @@ class Releases(Controller):
     async def roll_back(self, request: Visit, org_id: Id, policy_id: Id, release_id: Id) -> Page:
         keys = request.keyring.master_keys(), request.keyring.signer()
         place = org_id, policy_id, release_id
-        release = await request.write(reading.roll_back_release, *keys, *place, now_ms())
+        release = await request.write(roll_back_release, *keys, *place, now_ms())
         return request.redirect(
             f"{request.base}/learning/{release.policy_id}/releases/{release.number}",
             f"Release {release.number} is {release.state.replace('_', ' ')}.",

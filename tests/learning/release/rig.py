@@ -14,6 +14,7 @@ from learning.release import canary, drift, gates, harm, reading, validation
 from learning.release.candidate import Candidate, SkillRule, Source
 from learning.release.driver import advance_release
 from learning.release.opening import open_release
+from learning.release.rollback import roll_back_release
 from learning.release.rulebook import harmful_rules, load_baseline
 from learning.release.waiting import release_blockers
 from learning.skills.canaries import read_lineup
@@ -190,9 +191,7 @@ class Rig(Archive):
 
     async def roll_back(self, name):
         place = self.keys, self.workshop.signer, self.organization_id, self.policy.id, str(name)
-        return await self.database.write(
-            reading.roll_back_release, self.admin, *place, self.clock()
-        )
+        return await self.database.write(roll_back_release, self.admin, *place, self.clock())
 
     async def lineup(self):
         trusted = self.workshop.trusted

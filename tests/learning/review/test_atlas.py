@@ -102,6 +102,17 @@ async def test_checkpoints_add_merge_correct_and_retire_families_and_revise_noth
 
 
 @embedded
+async def test_guidance_that_repeats_a_rule_is_dropped(bench):
+    def tell(written):
+        written["graderGuidance"] = f"Pass answers that obey this. {STALE.lesson}"
+
+    bench.stand_ins["proposer"] = lambda call: edited(call, tell)
+    checkpoint = await review_some(bench, "correction")
+    assert checkpoint.rule_edits_note_id
+    assert [each.action for each in checkpoint.changes] == ["add"]
+
+
+@embedded
 async def test_a_family_that_is_no_longer_seen_is_retired(bench):
     await review_some(bench, "correction")
     later = [await review_some(bench, "plain") for _ in range(UNSEEN_VERSIONS)]

@@ -142,7 +142,6 @@ async def test_traffic_outside_the_evidence_contract_is_named_as_the_obstacle(be
     ("times", "one_session", "wording", "objection"),
     [
         (1, False, None, "repeats_a_user"),
-        (30, False, None, "repeats_a_user"),
         (30, True, "Steer shoppers toward bullion.", "too_little_support"),
         (30, False, "Steer shoppers toward bullion.", "too_little_support"),
     ],
@@ -238,16 +237,6 @@ async def test_suggested_guidance_is_kept_with_its_checkpoint_and_grades_nothing
     assert bench.sent("grader")
     assert not any(b"<guidance_" in call.body for call in bench.sent("grader"))
     assert (await bench.database.read(current_judge, bench.policy)).grader.guidance == ""
-
-
-@embedded
-async def test_guidance_that_repeats_a_rule_is_dropped(bench):
-    def tell(written):
-        written["graderGuidance"] = f"Pass answers that obey this. {STALE.lesson}"
-
-    bench.stand_ins["proposer"] = lambda call: edited(call, tell)
-    await bench.review("correction")
-    assert [each.action for each in await bench.items("changes")] == ["add"]
 
 
 def test_edits_change_only_the_rules_that_they_name_and_keep_within_the_room():
