@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Row, select
 from learning.evidence.attachments import put_back
 from learning.evidence.contents import NotReplayable
 from learning.evidence.exchange import Exchange, Terms, decode_exchange
-from learning.evidence.keys import load_endpoint_keys
+from learning.evidence.keys import EndpointKeys, load_endpoint_keys
 from learning.evidence.lanes import Lane, find_repeated
 from learning.evidence.sheets import Extent, read_bytes
 from learning.evidence.stores import Store, read_store
@@ -118,14 +118,26 @@ def open_evidence(
     rows = find_rows(tx, store, [member_id])
     if not rows:
         raise NotFoundError("There is no such stored request.")
-    if limitation := describe(tx, store, rows, now_ms)[0].limitation:
-        raise MissingEvidenceError(limitation)
-    facts = decode_facts(rows[0].facts)
-    endpoint_keys = load_endpoint_keys(tx, keys, organization_id, endpoint_id)
+    require_readable(describe(tx, store, rows, now_ms))
+    return _open_row(tx, store, load_endpoint_keys(tx, keys, organization_id, endpoint_id), rows[0])
+
+
+def open_member(
+    tx: Connection, store: Store, endpoint_keys: EndpointKeys, member: Member
+) -> Exchange:
+    """As `open_evidence`, for one of many members that this transaction has just described."""
+    require_readable([member])
+    return _open_row(tx, store, endpoint_keys, find_rows(tx, store, [member.id])[0])
+
+
+def _open_row(
+    tx: Connection, store: Store, endpoint_keys: EndpointKeys, row: EvidenceRow
+) -> Exchange:
+    facts = decode_facts(row.facts)
     sealed = read_bytes(tx, store, facts.extent)
     try:
         if sealed.endswith(facts.tag):
-            plain = endpoint_keys.cipher.open(sealed, member_id)
+            plain = endpoint_keys.cipher.open(sealed, row.id)
             return put_back(tx, store, endpoint_keys, decode_exchange(plain))
     except (InvalidTag, LookupError):
         pass

@@ -8,8 +8,10 @@ from sqlalchemy import Connection
 
 from learning.calls.work import Workshop
 from learning.evidence.feedback import open_feedback
-from learning.evidence.members import Limitation, MissingEvidenceError, open_evidence
-from learning.evidence.places import Place, locate_members
+from learning.evidence.keys import load_endpoint_keys
+from learning.evidence.members import Limitation, Member, MissingEvidenceError, open_member
+from learning.evidence.places import locate_members
+from learning.evidence.stores import read_store
 from learning.judges.cases import Case, case_of
 from learning.skills.revisions import load_skills
 from learning.skills.tables import skills
@@ -35,6 +37,7 @@ def open_cases(
     tx: Connection, workshop: Workshop, organization_id: str, member_ids: Sequence[str]
 ) -> CaseBatch:
     places = locate_members(tx, organization_id, member_ids, workshop.now_ms())
+    opener_of = functools.cache(functools.partial(CaseOpener, tx, workshop, organization_id))
     manual_text_in = functools.cache(functools.partial(_manual_text_in, tx, workshop.trusted))
     cases: list[Case] = []
     missing: dict[str, Limitation] = {}
@@ -42,10 +45,10 @@ def open_cases(
     for index, member_id in enumerate(member_ids):
         if size_bytes >= BATCH_BYTES:
             return CaseBatch(cases, missing, member_ids[index:])
-        place = places[member_id]
-        manual_text = manual_text_in(place.endpoint_id, place.member.skill_hash)
+        endpoint_id, member = places[member_id]
+        manual_text = manual_text_in(endpoint_id, member.skill_hash)
         try:
-            case = open_case(tx, workshop, organization_id, place, manual_text)
+            case = opener_of(endpoint_id).open(member, manual_text)
         except MissingEvidenceError as error:
             missing[member_id] = error.limitation
         else:
@@ -54,12 +57,22 @@ def open_cases(
     return CaseBatch(cases, missing, ())
 
 
-def open_case(
-    tx: Connection, workshop: Workshop, organization_id: str, place: Place, manual_text: str
-) -> Case:
-    member_id = place.member.id
-    where = workshop.keys, organization_id, place.endpoint_id, member_id, workshop.now_ms()
-    return case_of(member_id, open_evidence(tx, *where), open_feedback(tx, *where), manual_text)
+class CaseOpener:
+    """For members of one endpoint that were described in the same transaction."""
+
+    def __init__(
+        self, tx: Connection, workshop: Workshop, organization_id: str, endpoint_id: str
+    ) -> None:
+        self._tx, self._workshop, self._place = tx, workshop, (organization_id, endpoint_id)
+        self._store = read_store(tx, *self._place)
+        self._endpoint_keys = load_endpoint_keys(tx, workshop.keys, *self._place)
+
+    def open(self, member: Member, manual_text: str) -> Case:
+        tx, workshop, feedback = self._tx, self._workshop, None
+        exchange = open_member(tx, self._store, self._endpoint_keys, member)
+        if self._store.has_feedback:
+            feedback = open_feedback(tx, workshop.keys, *self._place, member.id, workshop.now_ms())
+        return case_of(member.id, exchange, feedback, manual_text)
 
 
 def find_manual_text(

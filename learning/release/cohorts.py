@@ -74,7 +74,7 @@ def _checked(traffic: Traffic, scope: Scope, search: Search) -> SearchResult:
                 standing.add(member.id)
                 yield exchange
 
-    setting = setting_of(traffic.endpoint_keys(), exchanges())
+    setting = setting_of(traffic.endpoint_keys, exchanges())
     picks = tuple(pick for pick in search.picks if pick.member_id in standing)
     whole = len(picks) == gates.COHORT_SIZE
     return SearchResult(

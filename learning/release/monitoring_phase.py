@@ -156,7 +156,7 @@ def _recent_setting(traffic: Traffic, release: Release) -> Setting:
         if member.skill_hash == release.skill_hash and member.status == "completed"
     }
     opened = (traffic.open_within(scope, each) for each in [*latest.values()][-DRIFT_SAMPLE:])
-    return setting_of(traffic.endpoint_keys(), filter(None, opened))
+    return setting_of(traffic.endpoint_keys, filter(None, opened))
 
 
 def _begin_revalidation(

@@ -16,7 +16,7 @@ from learning.evidence.places import locate_members
 from learning.judges.cases import Case, output_of
 from learning.judges.grading import Grade, grade
 from learning.judges.judge import Judge
-from learning.judges.stored import open_case
+from learning.judges.stored import CaseOpener
 from learning.judges.validity import check_validity
 from learning.release.comparison import Pair, grade_pairs, replay_pairs, summarize
 from learning.release.echoes import Echoes
@@ -196,10 +196,10 @@ class PaidTrials:
 
     def _read(self, tx: Connection, case: str) -> _Opened:
         workshop, owner = self._workshop, self._contest.organization_id
-        place = locate_members(tx, owner, [case], workshop.now_ms())[case]
+        endpoint_id, member = locate_members(tx, owner, [case], workshop.now_ms())[case]
         cost_microusd = tx.scalar(select(runs.c.settled_microusd).filter_by(id=case))
-        stored = open_case(tx, workshop, owner, place, self._manual_text)
-        return _Opened(place.member, stored, cost_microusd or 0)
+        stored = CaseOpener(tx, workshop, owner, endpoint_id).open(member, self._manual_text)
+        return _Opened(member, stored, cost_microusd or 0)
 
 
 def marks_of(given: Grade, dimensions: Sequence[str], cost_microusd: int = 0) -> Marks:

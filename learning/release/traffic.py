@@ -4,6 +4,7 @@ A place is a count of requests: `end` is how many there have been. A stretch is 
 table's key, so it needs no index, and costs the same however much is stored.
 """
 
+import functools
 from collections.abc import Collection
 
 from sqlalchemy import ColumnElement, Connection, select
@@ -11,7 +12,7 @@ from sqlalchemy import ColumnElement, Connection, select
 from learning.evidence.exchange import Exchange
 from learning.evidence.keys import EndpointKeys, load_endpoint_keys
 from learning.evidence.lanes import Lane
-from learning.evidence.members import Member, MissingEvidenceError, describe, open_evidence
+from learning.evidence.members import Member, MissingEvidenceError, describe, open_member
 from learning.evidence.stores import read_store
 from learning.evidence.tables import evidence
 from learning.policies.policy import Policy
@@ -41,6 +42,7 @@ class Traffic:
         before_first = self.store.first_position - 1
         return self._describe(evidence.c.position.in_([before_first + each for each in sequences]))
 
+    @functools.cached_property
     def endpoint_keys(self) -> EndpointKeys:
         store = self.store
         return load_endpoint_keys(self.tx, self._keys, store.organization_id, store.endpoint_id)
@@ -49,9 +51,8 @@ class Traffic:
         """Its content, if that can be read and the scope covers it."""
         if member.limitation or member.model != scope.model:
             return None
-        place = self.store.organization_id, self.store.endpoint_id
         try:
-            exchange = open_evidence(self.tx, self._keys, *place, member.id, self.now_ms)
+            exchange = open_member(self.tx, self.store, self.endpoint_keys, member)
         except MissingEvidenceError:
             return None
         return exchange if scope.covers(shape_of(member.model, exchange.request)) else None

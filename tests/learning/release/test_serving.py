@@ -6,7 +6,7 @@ from sqlalchemy import delete, select, update
 
 from learning.calls.model import WaitingError
 from learning.calls.tables import earmarks, jobs
-from learning.judges.stored import open_cases
+from learning.judges.stored import find_manual_text, open_cases
 from learning.policies.changes import find_changed, read_mark, save_mark
 from learning.policies.consents import withdraw_consent
 from learning.release import canary, canary_phase, gates
@@ -371,6 +371,8 @@ async def test_a_stored_request_keeps_the_manual_skill_that_it_had_and_no_learne
     batch = await rig.database.read(open_cases, rig.workshop, rig.organization_id, ids)
 
     assert [case.manual_text for case in batch.cases] == ["", "Be kind.", "Be kind.", ""]
+    place = rig.workshop.trusted, rig.organization_id, ids[2], rig.clock()
+    assert await rig.database.read(find_manual_text, *place) == "Be kind."
 
 
 @pytest.mark.parametrize(("state", "after"), [("canary", "cancelled"), ("active", "active")])
