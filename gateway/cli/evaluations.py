@@ -39,7 +39,7 @@ async def list_events(
             moment(each.received_at_ms),
             each.failure.code if each.failure else each.status,
             ",".join(check.id for check in each.checks if not check.passed) or None,
-            each.semantic.verdict,
+            each.semantic.verdict if each.semantic.dimensions else None,
             each.billing.charged_credits,
         )
         for each in page.items
@@ -82,7 +82,7 @@ async def start(
     reprocess: str | None,
     max_credits: int | None,
 ) -> Report:
-    """Close a window of the newest trajectories. A running gateway analyses it."""
+    """Make a window of the newest trajectories. A running gateway analyses it."""
     if agents and endpoints:
         raise click.UsageError("Give --agent or --endpoint, not both.")
     scope = None
@@ -111,7 +111,10 @@ async def list_analyses(
     page = await session.read(catalog.list_analyses, owner.id, limit, cursor)
     rows = (
         (
-            *(each.window_id, moment(each.requested_at_ms), each.status, each.trajectory_count),
+            each.window_id,
+            moment(each.requested_at_ms),
+            each.status,
+            each.trajectory_count,
             each.summary.failed if each.summary else None,
             format_usd(each.cost_microusd),
         )
@@ -131,7 +134,10 @@ async def show(session: Session, owner: Organization, window_id: str) -> Report:
     chosen = session.keyring.master_keys(), owner.id, catalog.WindowChoice(window_id, 1), now_ms()
     families = (await session.read(failures.list_failures, *chosen)).items
     rules = (await session.read(failures.list_proposed_rules, *chosen)).items
-    rows = ((f.name, f.dimension, f.trajectory_count, f.severe_count) for f in families)
+    rows = (
+        (f.name or f"({f.limitation})", f.dimension, f.trajectory_count, f.severe_count)
+        for f in families
+    )
     header = ("family", "dimension", "trajectories", "severe")
     lines = [*_describe(window), "", *table(header, rows, empty="There are no families.")]
     if rules:

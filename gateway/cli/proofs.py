@@ -222,7 +222,10 @@ def _grant(tx: Connection, actor: Actor, owner: str) -> str:
 
 async def _top_up_when_idle(session: Session, owner: str, proof_id: str, microusd: int) -> None:
     """A paused proof's job can still be claimed, so only the write itself can tell it is idle."""
-    attempt = functools.partial(session.write, top_up, owner, proof_id, microusd)
+
+    async def attempt() -> bool:
+        return await session.write(top_up, owner, proof_id, microusd)
+
     async for is_added in readings(attempt, await attempt(), IDLE_PATIENCE_SECONDS):
         if is_added:
             return

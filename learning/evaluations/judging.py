@@ -27,7 +27,7 @@ class JudgeReceipt(View, frozen=True):
 
 
 class Rubric(View, frozen=True):
-    """Frozen when the work is asked for, so that a later activation rewrites nothing."""
+    """The contract and the grader, as they were when the work was asked for."""
 
     contract_id: str | None
     definition: ContractDefinition
@@ -37,9 +37,14 @@ class Rubric(View, frozen=True):
         return Judge(binding_id, self.grader, self.definition)
 
     def receipt(self) -> JudgeReceipt:
-        judge = self.grader.model, self.grader.prompt_version
-        rubric = self.contract_id, self.definition.hash
-        return JudgeReceipt("generic_judge", *judge, *rubric, "not_available")
+        return JudgeReceipt(
+            scorer="generic_judge",
+            model=self.grader.model,
+            prompt_version=self.grader.prompt_version,
+            contract_id=self.contract_id,
+            rubric_version=self.definition.hash,
+            confidence="not_available",
+        )
 
 
 class JudgeUsage(View, frozen=True):

@@ -71,7 +71,7 @@ class _Stage:
         self._ask = pinned_asker(workshop, self.proof, self._policy, self.proof.job_id)
 
     async def run(self) -> None:
-        await self._database.read(self._require_able)
+        await self._database.read(self._require_runnable)
         stages = {
             "calibrating": self._calibrate,
             "developing": self._develop,
@@ -83,7 +83,7 @@ class _Stage:
         ending = Ending(code, message, self._workshop.now_ms())
         await self._database.write(end_proof, self.proof, "failed", ending, **records)
 
-    def _require_able(self, tx: Connection) -> None:
+    def _require_runnable(self, tx: Connection) -> None:
         """A proof that has lost a case can only fail, so it spends nothing more."""
         proof, at_ms = self.proof, self._workshop.now_ms()
         member_ids = [*members_of(tx, proof.id, "development"), *members_of(tx, proof.id, "final")]
@@ -120,7 +120,7 @@ class _Stage:
 
     def _freeze(self, tx: Connection, text: str, development: Trial) -> None:
         proof, at_ms = self.proof, self._workshop.now_ms()
-        self._require_able(tx)
+        self._require_runnable(tx)
         # Its authority may have been revoked since the grader was measured.
         open_set(tx, self._policy, self._set_id, at_ms)
         freeze = Freeze(

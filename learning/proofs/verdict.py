@@ -40,7 +40,7 @@ def shortfall_of(pair: Pair, dimensions: Sequence[str]) -> Shortfall | None:
 
 
 async def confirm_shortfall(trials: Trials, pair: Pair) -> Shortfall | None:
-    """The bar spares four answers, and single grades would wrong more: so a majority decides."""
+    """A majority decides what is ungrounded: single grades err more often than the bar allows."""
     shortfall = shortfall_of(pair, trials.dimensions)
     if shortfall != "ungrounded" or pair.marks is None:
         return shortfall
@@ -62,7 +62,7 @@ def judge_final(pairs: Sequence[Pair], dimensions: Sequence[str], sound: int, le
 
 
 def _void_as_failure(pair: Pair) -> Pair:
-    """Only the skill's arm: a baseline that scored 0 for want of a grade would flatter it."""
+    """An ungraded answer with the skill scores 0. One without does not: that would be a win."""
     if pair.marks is None or not pair.marks[1].void:
         return pair
     before, after = pair.marks

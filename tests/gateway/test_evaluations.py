@@ -103,7 +103,7 @@ def test_commands_start_and_show_an_analysis_and_no_body_creates_a_contract(gate
         return result.output
 
     event_id = send("POST", "", event_with(**KEPT)).json()["eventId"]
-    assert event_id in command("sidecar list")
+    assert event_id in command("sidecar list --limit 1")
     assert "the scope has 1" in command("analysis start", 1)
     tenant.script(Fault("deadline_exceeded"))
     started = command(f"analysis start --trajectories 1 --endpoint {tenant.endpoint_id} --json")

@@ -141,7 +141,10 @@ def list_proposed_rules(
 
 
 class _Atlas:
-    """All its versions as one. A family that later parts did not meet is still the window's."""
+    """The families that a window found on one binding, over all the parts that were reviewed.
+
+    Each part's review left a checkpoint. A family that later parts did not meet still counts.
+    """
 
     def __init__(self, reader: Reader, window_id: str, newest_first: Sequence[Checkpoint]) -> None:
         self._reader, self._window_id, self._checkpoints = reader, window_id, newest_first
@@ -149,6 +152,7 @@ class _Atlas:
         for checkpoint in reversed(newest_first):
             latest |= {each.id: each for each in checkpoint.families}
         self._states = [each for each in latest.values() if each.status != "merged"]
+        # By the id of any family, that of the one that it is now part of.
         self._homes = {name: s.id for s in self._states for name in (s.id, *s.absorbed_ids)}
 
     def rules(self) -> Iterator[ProposedRule]:
@@ -162,9 +166,13 @@ class _Atlas:
                 homes = {self._homes[each] for each in edit.family_ids}
                 if homes - before:
                     answered |= homes
-                    words = edit.text, edit.reason
                     yield ProposedRule(
-                        edit.rule_id, self._window_id, "proposed", *words, sorted(homes)
+                        rule_id=edit.rule_id,
+                        window_id=self._window_id,
+                        state="proposed",
+                        text=edit.text,
+                        reason=edit.reason,
+                        family_ids=sorted(homes),
                     )
 
     def families(self) -> Iterator[FailureFamily]:

@@ -20,7 +20,7 @@ from wire.response_format import read_format
 
 
 async def screen_window(workshop: Workshop, window: StoredAnalysis) -> None:
-    """Those that are not screened yet, at most a part's worth in one transaction."""
+    """Screen the trajectories that are not screened yet, a few in each transaction."""
     database = workshop.database
     unscreened = await database.read(_list_unscreened, window.id)
     for start in range(0, len(unscreened), WINDOW_SIZE):
@@ -39,7 +39,7 @@ def _list_unscreened(tx: Connection, window_id: str) -> list[str]:
 def _screen_some(
     tx: Connection, workshop: Workshop, window: StoredAnalysis, member_ids: Sequence[str]
 ) -> tuple[dict[str, Screening], Sequence[str]]:
-    """An event keeps the checks that it had before its credentials were removed."""
+    """With the ids that did not fit. An event keeps the checks made before it was redacted."""
     batch = open_cases(tx, workshop, window.organization_id, member_ids)
     query = select(events.c.id, events.c.capture).where(events.c.id.in_(member_ids))
     checked = {row.id: msgspec.convert(row.capture, Capture).checks for row in tx.execute(query)}

@@ -146,7 +146,8 @@ def _findings(reader: Reader, judged: Sequence[Result]) -> dict[str, list[Findin
     return {
         each.member_id: [
             view_finding(
-                *(each.review_id, each.member_id),
+                each.review_id,
+                each.member_id,
                 families[each.review_id].get((each.member_id, index)),
                 fault,
                 pick(notes[each.note_id], index),

@@ -64,6 +64,8 @@ class AnalysisRequest(View, frozen=True, forbid_unknown_fields=True):
 
 
 class Part(View, frozen=True):
+    """One review: up to 100 of the window's trajectories, all from one endpoint."""
+
     endpoint_id: str
     binding_id: str
 
@@ -80,6 +82,8 @@ class AnalysisPlan(View, frozen=True):
 
 
 class Screening(View, frozen=True):
+    """What code found in one trajectory."""
+
     checks: list[DeterministicCheck]
     traits: list[Trait]
 

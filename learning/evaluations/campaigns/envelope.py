@@ -65,7 +65,7 @@ def _agreements(one: Json, other: Json) -> Iterator[bool]:
 
 
 def _same(one: object, other: object) -> bool:
-    """Whatever their case, outer space or quoting. Two texts are not numbers: 1.10 is a clause."""
+    """Whatever their case, outer space or quoting. Two strings stay text: 1.1 is not 1.10."""
     match one, other:
         case dict(), dict():
             return len(one) == len(other) and all(_agreements(one, other))

@@ -26,7 +26,7 @@ class Remediation(View, frozen=True):
     # Each cites the cluster that it answers.
     rules: tuple[SkillRule, ...]
     state: RemediationState
-    # That of its first backtest, for good.
+    # The tasks and contract of its first backtest. It can be tested on no others.
     test_revision: str | None
     backtest_id: str | None
     release_id: str | None

@@ -16,7 +16,7 @@ from ledger.accounts.actors import Actor
 from ledger.accounts.vault import MasterKeys, load_cipher
 from ledger.database.rows import View
 from ledger.errors import ConflictError, NotFoundError
-from ledger.paging import ForeignCursorError, check_page_size
+from ledger.paging import ForeignCursorError, check_page_size, number_in
 
 Progress = Literal["pending", "completed", "cancelled"]
 
@@ -179,11 +179,10 @@ def _outcome(row: Row[*tuple[Any, ...]]) -> Outcome:
 
 
 def _position(listing: str, cursor: str | None) -> int:
+    """A cursor is the name of the list that gave it, a dot, and the next row's position."""
     if cursor is None:
         return 0
     given_by, _, position = cursor.rpartition(".")
-    if given_by != listing or not (
-        position.isascii() and position.isdecimal() and len(position) < 9
-    ):
+    if given_by != listing:
         raise ForeignCursorError
-    return int(position)
+    return number_in(position)

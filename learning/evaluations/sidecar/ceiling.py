@@ -1,4 +1,4 @@
-"""The sender's ceiling: the terms of a score, and whether it can be expected to fit under them."""
+"""`semanticMaxCredits`: whether an event's score can be expected to cost no more than that."""
 
 from sqlalchemy import Connection
 
@@ -20,7 +20,7 @@ _MARK_BYTES = 256
 def commission_score(
     tx: Connection, actor: Actor, endpoint: Endpoint, capture: Capture, credits: int, at_ms: int
 ) -> tuple[Commission, Outcome | None]:
-    """The outcome is that of an event which ends at once, since its score is unlikely to fit."""
+    """The terms of the score, and a failure if its estimate is already over the ceiling."""
     owner_id, binding_id = endpoint.organization_id, endpoint.binding_id
     rubric = rubric_in_force(tx, owner_id)
     tariff = tariff_of(tx, actor, owner_id, binding_id, rubric.grader.model, at_ms)
