@@ -63,6 +63,8 @@ class Router:
         elif administers and path == "/metrics":
             headers = [(b"content-type", CONTENT_TYPE_PLAIN_0_0_4.encode())]
             await downstream.finish(Reply(200, headers, await self._metrics()))
+        elif administers and path == "/" and downstream.method == "GET":
+            await downstream.finish(Reply(302, [(b"location", b"/console")], b""))
         else:
             message = "The gateway does not serve this path on this port."
             await downstream.finish(RefusalError(404, "ROUTE_NOT_SERVED", message).reply)

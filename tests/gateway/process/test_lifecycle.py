@@ -118,6 +118,7 @@ def test_an_admin_port_takes_the_api_and_metrics_and_serves_no_models(start_gate
     expected = {
         "/healthz": [200, 200],
         "/readyz": [200, 200],
+        "/": [404, 302],
         "/metrics": [404, 200],
         "/api/v1/orgs": [404, 401],
         "/console/sign-in": [404, 200],
