@@ -1,6 +1,7 @@
 """The parent of `serve`: it starts the children, replaces any that die, and stops them in order."""
 
 import asyncio
+import atexit
 import functools
 import logging
 import multiprocessing
@@ -110,6 +111,8 @@ def supervise(
         asyncio.run(drain_all(settings))
     except LedgerError as error:
         logger.error(f"{error} The journal is kept, and will be drained at the next start.")
+    # The alarm that bounded the drain would otherwise kill an interpreter that is slow to exit.
+    atexit.register(signal.alarm, 0)
 
 
 def _stop(children: Sequence[Child], impatient: Callable[[], bool]) -> None:
