@@ -44,33 +44,37 @@ def connection_class(
 
 
 def socket_class(settings: Settings) -> type[WebSocketsSansIOProtocol]:
-    class Socket(WebSocketsSansIOProtocol):
-        """A client that has stopped reading would never take a close frame, so it is dropped."""
-
-        _write_timer: asyncio.TimerHandle | None = None
-
-        def pause_writing(self) -> None:
-            super().pause_writing()
-            seconds = settings.slow_reader_seconds
-            self._write_timer = self.loop.call_later(seconds, self.transport.abort)
-
-        def resume_writing(self) -> None:
-            super().resume_writing()
-            if self._write_timer is not None:
-                self._write_timer.cancel()
+    class Socket(_DropsSlowReader, WebSocketsSansIOProtocol):
+        slow_reader_seconds = settings.slow_reader_seconds
 
     return Socket
 
 
-class _Connection(HttpToolsProtocol):
+class _DropsSlowReader(asyncio.Protocol):
+    """A client that has stopped reading would never take a goodbye, so it gets none."""
+
+    loop: asyncio.AbstractEventLoop
+    transport: asyncio.Transport
+    slow_reader_seconds: float
+    _write_timer: asyncio.TimerHandle | None = None
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._write_timer = self.loop.call_later(self.slow_reader_seconds, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._write_timer is not None:
+            self._write_timer.cancel()
+
+
+class _Connection(_DropsSlowReader, HttpToolsProtocol):
     overload: Overload
     refusals: Counter[tuple[int, str]]
     shed_reply: bytes
     stall_seconds: float
-    slow_reader_seconds: float
     # It runs while bytes are due that no handler is waiting for, and so none is timing.
     _read_timer: asyncio.TimerHandle | None = None
-    _write_timer: asyncio.TimerHandle | None = None
     _idle_timer: asyncio.TimerHandle | None = None
     _head_bytes = 0
 
@@ -222,13 +226,3 @@ class _Connection(HttpToolsProtocol):
             body = error_body(status, message, reason=reason)
             self.transport.write(_LAST_REPLY % (STATUS_LINE[status], len(body), body))
         self.transport.close()
-
-    def pause_writing(self) -> None:
-        super().pause_writing()
-        self._write_timer = self.loop.call_later(self.slow_reader_seconds, self.transport.abort)
-
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        if self._write_timer is not None:
-            self._write_timer.cancel()
-            self._write_timer = None

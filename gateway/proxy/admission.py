@@ -9,6 +9,7 @@ import msgspec
 from gateway.limits.limiter import LimitReachedError
 from gateway.proxy.allowance import UNCOUNTED_BYTES
 from gateway.proxy.call import Call, Gateway
+from gateway.proxy.dialect import Request
 from gateway.proxy.downstream import Downstream
 from gateway.proxy.ownership import go_to_holder
 from gateway.proxy.refusal import RefusalError
@@ -92,21 +93,13 @@ async def admit(gateway: Gateway, call: Call) -> None:
             request = await asyncio.to_thread(call.dialect.parse, route, downstream.query, data)
     except BodyError as error:
         raise RefusalError(400, "INVALID_JSON", f"Invalid JSON payload received. {error}") from None
-    if request.demand and "x-vertex-ai-llm-shared-request-type" in call.upstream_headers:
-        priority = call.upstream_headers["x-vertex-ai-llm-shared-request-type"].lower() != "flex"
-        demand = msgspec.structs.replace(
-            request.demand, priority=request.demand.priority or priority
-        )
-        request = msgspec.structs.replace(request, demand=demand)
+    if tier := call.upstream_headers.get("x-vertex-ai-llm-shared-request-type"):
+        request = _at_tier(request, tier)
     call.request = request
     if request.route is not route:
         require_allowed_model(call, request.route.model)
     if request.unpriced_feature and call.funding == "managed":
-        message = (
-            f"{request.unpriced_feature} is not charged by the token, so it is not served on a "
-            "managed binding. Use a BYOK binding, or send a key as x-dharma-provider-key."
-        )
-        raise RefusalError(400, "BYOK_REQUIRED", message, status="FAILED_PRECONDITION")
+        raise _needs_own_credential(request.unpriced_feature)
     if request.references:
         await go_to_holder(gateway, call, request.references)
         if request.follows and call.caller.endpoint.enrolment:
@@ -140,6 +133,22 @@ def presented_key(downstream: Downstream) -> bytes | None:
         return keys[0].encode()
     scheme, _, token = downstream.headers.get(b"authorization", b"").partition(b" ")
     return token.strip() if scheme.lower() == b"bearer" else None
+
+
+def _at_tier(request: Request, tier: str) -> Request:
+    """Any of Vertex's tiers but `flex` may be served at the priority price."""
+    if request.demand is None or tier.lower() == "flex":
+        return request
+    demand = msgspec.structs.replace(request.demand, priority=True)
+    return msgspec.structs.replace(request, demand=demand)
+
+
+def _needs_own_credential(feature: str) -> RefusalError:
+    message = (
+        f"{feature} is not charged by the token, so it is not served on a "
+        "managed binding. Use a BYOK binding, or send a key as x-dharma-provider-key."
+    )
+    return RefusalError(400, "BYOK_REQUIRED", message, status="FAILED_PRECONDITION")
 
 
 def _find_route(gateway: Gateway, call: Call) -> Route:
@@ -188,8 +197,10 @@ def _check_headers(call: Call, headers: dict[bytes, bytes]) -> None:
         if not _SECONDS.fullmatch(asked) or not float(asked):
             raise _bad_header("X-Server-Timeout is a number of seconds above 0.")
         call.deadline = call.arrived_at + min(float(asked), MAX_DEADLINE_SECONDS)
-    if len(headers.get(b"x-dharma-session-id", b"")) > MAX_SESSION_ID_BYTES:
-        raise _bad_header(f"x-dharma-session-id is at most {MAX_SESSION_ID_BYTES} bytes.")
+    if session_id := headers.get(b"x-dharma-session-id"):
+        if len(session_id) > MAX_SESSION_ID_BYTES:
+            raise _bad_header(f"x-dharma-session-id is at most {MAX_SESSION_ID_BYTES} bytes.")
+        call.session_id = session_id.decode(errors="replace")
     if (role := headers.get(b"x-dharma-evidence-role")) is not None:
         _take_role(call, role.lower())
 

@@ -91,6 +91,7 @@ class Call:
     upstream_headers: dict[str, str] = field(init=False)
     # On the monotonic clock.
     deadline: float = field(init=False)
+    session_id: str | None = None
     synthetic: bool = False
     is_reference: bool = False
     first_interaction: str | None = None
@@ -132,3 +133,8 @@ class Call:
     @property
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()
+
+    @property
+    def session_key(self) -> int:
+        """What stands for the session in the database; 0 without one."""
+        return self.caller.endpoint.keys.session_key(self.session_id) if self.session_id else 0

@@ -35,25 +35,15 @@ def seal_evidence(call: Call, run: Run) -> bytes | None:
     body, composition, answer = call.request.body, call.outbound.composition, call.answer
     if body is None or answer is None or len(body.data) + len(answer) > MAX_EXCHANGE_BYTES:
         return None
-    session_id = call.downstream.headers.get(b"x-dharma-session-id")
     status = run.attempts[-1].http_status or 0
-    framing, translated = (
-        call.request.framing if status == 200 else "unary",
-        call.request.translated,
-    )
-    if translated is not None and status == 200:
+    framing = call.request.framing if status == 200 else "unary"
+    if (translated := call.request.translated) is not None and status == 200:
         folding = translated.folding(with_content=True)
         try:
             answer = fold_reply(folding, answer, streamed=framing != "unary").encode()
         except RecursionError:
             return None
         framing = "unary"
-    exchange = Exchange(
-        body.data,
-        composition.span if composition else None,
-        session_id.decode(errors="replace") if session_id else None,
-        status,
-        framing,
-        answer,
-    )
+    span = composition.span if composition else None
+    exchange = Exchange(body.data, span, call.session_id, status, framing, answer)
     return seal_exchange(call.caller.tenant.cipher, run.id, exchange)

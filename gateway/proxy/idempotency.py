@@ -7,7 +7,6 @@ import msgspec
 
 from gateway.proxy.call import Call, Gateway
 from gateway.proxy.refusal import ClientGoneError, RefusalError, Reply, unavailable
-from learning.evidence.keys import EndpointKeys
 from learning.evidence.replies import is_reply_withdrawn
 from ledger.clock import now_ms
 from ledger.errors import UnavailableError
@@ -36,7 +35,7 @@ async def claim(gateway: Gateway, call: Call) -> bool:
         run_id=new_run_id(call.caller.tenant.id, now_ms()),
         journal_id=gateway.journal.id,
         expires_at_ms=now_ms() + KEPT_MS,
-        session_key=session_key_of(call),
+        session_key=call.session_key,
     )
     try:
         standing = await _claim_or_wait(gateway, call, ours)
@@ -67,15 +66,6 @@ def _request_digest(call: Call, key: bytes) -> bytes:
     elif request.body is not None:
         digest.update(request.body.data)
     return digest.digest()
-
-
-def session_key_of(call: Call) -> int:
-    """What a withdrawal finds the call's session by, or 0 if it names none."""
-    session_id = call.downstream.headers.get(b"x-dharma-session-id")
-    if not session_id:
-        return 0
-    keys = EndpointKeys(call.caller.tenant.cipher, call.caller.endpoint.id)
-    return keys.session_key(session_id.decode(errors="replace"))
 
 
 async def _claim_or_wait(gateway: Gateway, call: Call, ours: Claim) -> Claim:

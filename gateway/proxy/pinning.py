@@ -7,7 +7,6 @@ import msgspec
 
 from gateway.proxy.call import Call, Gateway
 from learning.evidence.contents import read_contents
-from learning.evidence.keys import EndpointKeys
 from learning.evidence.lanes import conversation_key
 from learning.skills.lineup import in_canary_arm
 from ledger.clock import now_ms
@@ -65,11 +64,10 @@ def _give_arm(call: Call, canary: Skill, request: bytes) -> None:
 
 
 def _conversation(call: Call, request: bytes) -> int:
-    keys = EndpointKeys(call.caller.tenant.cipher, call.caller.endpoint.id)
-    if session_id := call.downstream.headers.get(b"x-dharma-session-id"):
-        return keys.session_key(session_id.decode(errors="replace"))
+    if call.session_id:
+        return call.session_key
     contents = read_contents(request)
-    return conversation_key(keys.turn_keys(contents.turns), contents.roles)
+    return conversation_key(call.caller.endpoint.keys.turn_keys(contents.turns), contents.roles)
 
 
 def skill_was_refused(call: Call, error: GoogleError | None) -> bool:

@@ -3,6 +3,7 @@
 import msgspec
 
 from gateway.upstream.credential import Credential
+from learning.evidence.keys import EndpointKeys
 from learning.policies.config import PolicyState
 from learning.policies.consents import Consent
 from learning.skills.lineup import Lineup
@@ -37,12 +38,13 @@ class Enrolment(msgspec.Struct, frozen=True):
 
 class ServedEndpoint(msgspec.Struct, frozen=True):
     id: str
+    keys: EndpointKeys
     funding: Funding
     # A managed binding names a pool; a BYOK binding has credentials of its own.
     pool: str | None
     credentials: tuple[Credential, ...]
     skills: Lineup
-    enrolment: Enrolment | None
+    enrolment: Enrolment | None = None
     allowed_origins: frozenset[str] = frozenset()
 
 

@@ -15,6 +15,7 @@ from gateway.proxy.snapshot_rows import AnyRow, SnapshotRows
 from gateway.settings import Settings
 from gateway.upstream.credential import Credential
 from learning.evidence.exchange import Terms, encode_terms
+from learning.evidence.keys import EndpointKeys
 from learning.skills.lineup import Lineup, choose_skills
 from ledger.accounts.credentials import open_secret
 from ledger.accounts.google_secrets import read_secret
@@ -83,43 +84,50 @@ class SnapshotBuilder:
                 continue
             callers[row.id] = {}
             for each in rows.endpoints[row.id]:
+                skills, failed = self._skills(rows, each.id, trusted, now_ms)
+                failures += failed
                 enrolment = _enrolment(rows, each.id) if row.learning_granted else None
-                skills = self._skills(rows, each.id, trusted, now_ms, failures)
-                # A canary that nobody is watching must not be served.
-                if skills.canary and not (enrolment and enrolment.is_capturing):
-                    skills = msgspec.structs.replace(skills, canary=None)
-                endpoint = ServedEndpoint(
-                    each.id,
-                    each.funding,
-                    each.pool,
-                    self._open(rows.own_credentials[each.binding_id], tenant.cipher),
-                    skills,
-                    enrolment,
-                    frozenset(each.allowed_origins),
-                )
+                endpoint = self._endpoint(rows, tenant, each, skills, enrolment)
                 callers[row.id] |= _callers(rows, tenant, endpoint)
         pools = self._pools(rows, master_keys.cipher(rows.operator_wrapped_key))
         return Update(rows.revision, callers, pools), failures
 
+    def _endpoint(
+        self,
+        rows: SnapshotRows,
+        tenant: Tenant,
+        row: AnyRow,
+        skills: Lineup,
+        enrolment: Enrolment | None,
+    ) -> ServedEndpoint:
+        # A canary that nobody is watching must not be served.
+        if skills.canary and not (enrolment and enrolment.is_capturing):
+            skills = msgspec.structs.replace(skills, canary=None)
+        return ServedEndpoint(
+            row.id,
+            EndpointKeys(tenant.cipher, row.id),
+            row.funding,
+            row.pool,
+            self._open(rows.own_credentials[row.binding_id], tenant.cipher),
+            skills,
+            enrolment,
+            frozenset(row.allowed_origins),
+        )
+
     def _bound(self, rows: SnapshotRows, tenant: Tenant, binding: AnyRow) -> tuple[bytes, Caller]:
+        keys = EndpointKeys(tenant.cipher, "")
         credentials = self._open(rows.own_credentials[binding.id], tenant.cipher)
-        endpoint = ServedEndpoint("", binding.funding, binding.pool, credentials, Lineup(), None)
+        endpoint = ServedEndpoint("", keys, binding.funding, binding.pool, credentials, Lineup())
         caller = Caller("", tenant, endpoint, KeyLimits(), ())
         return digest_of(binding_key(tenant.id, binding.id)), caller
 
     def _skills(
-        self,
-        rows: SnapshotRows,
-        endpoint_id: str,
-        trusted: TrustedKeys,
-        now_ms: int,
-        failures: list[SkillFailure],
-    ) -> Lineup:
+        self, rows: SnapshotRows, endpoint_id: str, trusted: TrustedKeys, now_ms: int
+    ) -> tuple[Lineup, list[SkillFailure]]:
         last = self._last_verified.get(endpoint_id, Lineup()).by_revision()
         choice = choose_skills(rows.skills[endpoint_id], trusted, now_ms, last)
-        failures.extend((endpoint_id, *failure) for failure in choice.failures.items())
         self._last_verified[endpoint_id] = choice.lineup
-        return choice.lineup
+        return choice.lineup, [(endpoint_id, *failure) for failure in choice.failures.items()]
 
     def _pools(self, rows: SnapshotRows, cipher: Cipher) -> dict[str, Pool]:
         members = {

@@ -21,7 +21,7 @@ async def join_conversation(gateway: Gateway, call: Call, earlier: str) -> None:
     with contextlib.suppress(RefusalError):
         holding = (await find_holdings(gateway, call, [earlier])).get(earlier)
         call.first_interaction = (holding and holding.first_interaction) or earlier
-    call.downstream.headers.setdefault(b"x-dharma-session-id", call.first_interaction.encode())
+    call.session_id = call.session_id or call.first_interaction
 
 
 async def record_interaction(gateway: Gateway, call: Call, interaction_id: str) -> None:

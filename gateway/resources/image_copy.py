@@ -1,7 +1,6 @@
 """Copying an uploaded image as it passes, so that a call which names it can be evidence."""
 
 from gateway.proxy.call import Call, Gateway
-from gateway.proxy.idempotency import session_key_of
 from gateway.proxy.ownership import recorded
 from learning.evidence.exchange import MAX_EXCHANGE_BYTES
 from learning.evidence.images import Image, keep_piece, piece_context
@@ -26,7 +25,7 @@ def image_to_keep(call: Call, mime_type: str, declared_size: str) -> Image | Non
         id=new_id(),
         endpoint_id=endpoint.id,
         consent_id=consent.id,
-        session_key=session_key_of(call),
+        session_key=call.session_key,
         mime_type=mime_type,
         size_bytes=size_bytes,
         begun_at_ms=now_ms(),
