@@ -54,13 +54,19 @@ async def test_generated_calls_get_no_server_error_and_no_reply_outside_the_sche
     _, ids = await furnish_fully(furnish, installation, "acme")
     schema = schemathesis.openapi.from_dict(document)
     schema.config.generation.update(with_security_parameters=False)
+    # A text that is too long for its field can be too long for the body as well.
+    rejection = schema.config.checks.negative_data_rejection
+    rejection.expected_statuses = [*rejection.expected_statuses, "413"]
     statuses, faults = set(), []
 
     def fuzz(operation):
         modes = [operation.as_strategy(mode) for mode in schemathesis.GenerationMode]
+        # With only a path, whose ids are ours, every example would be the same call.
+        has_input = any(map(len, (operation.body, operation.query, operation.headers)))
 
         @hypothesis.settings(
-            max_examples=EXAMPLES_PER_ROUTE, suppress_health_check=list(hypothesis.HealthCheck)
+            max_examples=EXAMPLES_PER_ROUTE if has_input else 2,
+            suppress_health_check=list(hypothesis.HealthCheck),
         )
         @hypothesis.given(st.one_of(modes))
         def call(case):
