@@ -12,7 +12,7 @@ from learning.evidence.places import locate_members
 from learning.judges.judge import Grader
 from learning.policies.policy import Policy
 from learning.review.checkpoints import Wording, load_checkpoints
-from learning.review.dossier import Reader
+from learning.review.notes import NoteReader
 from learning.review.tables import checkpoints
 
 # Each verdict tells a little of the labels, and enough tries would pass a bad grader by luck.
@@ -55,7 +55,7 @@ def find_verdict(tx: Connection, policy: Policy, grader: Grader) -> GraderRevisi
     )
 
 
-def find_contender(reader: Reader, policy: Policy, set_id: str) -> Contender | None:
+def find_contender(reader: NoteReader, policy: Policy, set_id: str) -> Contender | None:
     """The grader in force comes first, since a suggestion must be no worse than it."""
     tx = reader.tx
     measured, current = measured_hashes(tx, set_id), grader_in_force(tx, policy)
@@ -67,7 +67,7 @@ def find_contender(reader: Reader, policy: Policy, set_id: str) -> Contender | N
     return None if find_verdict(tx, policy, suggested.grader) else suggested
 
 
-def _newest_suggestion(reader: Reader, policy: Policy, current: Grader) -> Contender | None:
+def _newest_suggestion(reader: NoteReader, policy: Policy, current: Grader) -> Contender | None:
     """Each is a whole guidance, written to replace one grader's, so older ones are passed over."""
     tx, owner = reader.tx, policy.organization_id
     newest = (

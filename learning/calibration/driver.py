@@ -18,7 +18,7 @@ from learning.judges.judge import Grader
 from learning.policies.paying import payer_of, require_running
 from learning.policies.policy import Policy, load_policy
 from learning.release.release import release_in_flight
-from learning.review.dossier import Reader
+from learning.review.notes import NoteReader
 from learning.review.queue import read_queue
 from learning.review.reviews import current_judge
 from learning.review.screening import Objection, load_screen
@@ -65,7 +65,7 @@ def must_rest(tx: Connection, policy: Policy) -> bool:
 def _choose(
     tx: Connection, workshop: Workshop, policy: Policy, set_id: str
 ) -> tuple[Contender, Manifest] | None:
-    reader = Reader(tx, workshop.keys, policy.organization_id, workshop.now_ms())
+    reader = NoteReader(tx, workshop.keys, policy.organization_id, workshop.now_ms())
     contender = find_contender(reader, policy, set_id)
     if contender is None or must_rest(tx, policy):
         return None

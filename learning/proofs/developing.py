@@ -17,10 +17,10 @@ from learning.release.rulebook import Baseline
 from learning.review.basis import load_basis
 from learning.review.candidates import Attempt, AttemptText, load_attempts
 from learning.review.covering import ReviewJob
-from learning.review.dossier import Reader
 from learning.review.drafting import SkillInForce, room_for_rules
 from learning.review.job import review_into_atlas
 from learning.review.nominating import Nomination
+from learning.review.notes import NoteReader
 from learning.review.reviews import Review, begin_review, find_review, recording
 from ledger.accounts.vault import MasterKeys
 
@@ -50,7 +50,7 @@ def read_skill(tx: Connection, keys: MasterKeys, proof: Proof, at_ms: int) -> st
     last = next(reversed(load_attempts(tx, proof.id)), None)
     if last is None or last.outcome != "submitted" or last.note_id is None:
         return None
-    reader = Reader(tx, keys, proof.organization_id, at_ms)
+    reader = NoteReader(tx, keys, proof.organization_id, at_ms)
     written: AttemptText | Limitation = reader.read([last.note_id], AttemptText)[last.note_id]
     if isinstance(written, str):
         raise MissingEvidenceError(written)

@@ -5,7 +5,8 @@ from sqlalchemy import Connection
 
 from learning.judges.findings import Finding
 from learning.review.checkpoints import Checkpoint, find_head, load_checkpoints
-from learning.review.dossier import Reader, select_links
+from learning.review.families import select_links
+from learning.review.notes import NoteReader
 from learning.review.results import Facts
 from learning.review.tables import links
 from learning.review.views import FamilyView, FindingView, pick, view_families, view_finding
@@ -54,7 +55,7 @@ def read_atlas(
     if not found:
         return Atlas(0, None, 0, 0, [])
     at = found[0]
-    families = view_families(Reader(tx, keys, organization_id, now_ms()), at.families)
+    families = view_families(NoteReader(tx, keys, organization_id, now_ms()), at.families)
     return Atlas(at.version, at.hash, at.covered_requests, at.total_covered_requests, families)
 
 
@@ -98,7 +99,7 @@ def list_findings(
     rows = tx.execute(query.limit(limit + 1)).all() if head else []
     if not rows and family_id is not None and cursor is None:
         raise NotFoundError("The Atlas has no such family.")
-    reader = Reader(tx, keys, organization_id, now_ms())
+    reader = NoteReader(tx, keys, organization_id, now_ms())
     notes = reader.read((row.note_id for row in rows[:limit]), list[Finding])
     items = [
         view_finding(

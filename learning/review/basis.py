@@ -18,8 +18,9 @@ from learning.release.replay import can_replay
 from learning.release.rulebook import Baseline
 from learning.release.traffic import Traffic
 from learning.review.checkpoints import Checkpoint
-from learning.review.dossier import Reader, families_of, load_filings, load_open_families
 from learning.review.editing import current_family_ids
+from learning.review.families import families_of, load_filings, load_open_families
+from learning.review.notes import NoteReader
 from learning.review.results import Result, load_results
 from learning.review.reviews import Review
 from wire.scope import Shape, shape_of
@@ -71,7 +72,7 @@ def load_basis(
     checkpoint: Checkpoint,
     baseline: Baseline,
 ) -> Basis:
-    reader = Reader(tx, workshop.keys, review.organization_id, workshop.now_ms())
+    reader = NoteReader(tx, workshop.keys, review.organization_id, workshop.now_ms())
     open_families = load_open_families(reader, checkpoint)
     results = {each.member_id: each for each in load_results(tx, review) if not each.limitation}
     # A family's description can be older than any of its examples.
@@ -110,7 +111,7 @@ def _failures(
 
 
 def _in_scope(
-    reader: Reader, policy: Policy, members: list[Member]
+    reader: NoteReader, policy: Policy, members: list[Member]
 ) -> list[tuple[Member, Shape | None]]:
     if (contract := policy.config.validation_evidence_contract) is None:
         return []

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from learning.judges.proposals import FamilyEdit
 from learning.judges.proposing import FINDINGS_PER_FAMILY
 from learning.review.checkpoints import Change, FamilyState, Wording
-from learning.review.dossier import OpenFamily, Sighting
+from learning.review.families import OpenFamily, Sighting
 
 # A family with no finding in so many checkpoints is retired. Its rules stay in the skill.
 UNSEEN_VERSIONS = 5

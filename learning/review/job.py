@@ -23,8 +23,9 @@ from learning.review.checkpoints import (
     find_head,
 )
 from learning.review.covering import ReviewJob, cover_members
-from learning.review.dossier import OpenFamily, Reader, Sighting, families_of, load_open_families
 from learning.review.editing import NextVersion, current_family_ids
+from learning.review.families import OpenFamily, Sighting, families_of, load_open_families
+from learning.review.notes import NoteReader
 from learning.review.results import Limitation, Result, load_results
 from learning.review.reviews import Review, mark_rejections
 from learning.review.spelling import fold, squash
@@ -81,7 +82,7 @@ def _gives_away_a_rule(proposal: Proposal, skill: Brief) -> bool:
 
 
 def _read_inputs(tx: Connection, workshop: Workshop, review: Review) -> _Inputs:
-    reader = Reader(tx, workshop.keys, review.organization_id, workshop.now_ms())
+    reader = NoteReader(tx, workshop.keys, review.organization_id, workshop.now_ms())
     head = find_head(tx, review.organization_id, review.atlas_id)
     results = load_results(tx, review)
     places = locate_members(

@@ -16,7 +16,8 @@ from learning.judges.judge import Grader
 from learning.policies.access import open_policy
 from learning.review.candidates import Attempt, AttemptText, load_attempts
 from learning.review.checkpoints import Checkpoint, find_checkpoint_of
-from learning.review.dossier import Reader, load_filings
+from learning.review.families import load_filings
+from learning.review.notes import NoteReader
 from learning.review.results import KINDS, Limitation, LimitationKind, load_results
 from learning.review.reviews import Subcall, find_review, load_subcalls
 from learning.review.views import (
@@ -101,7 +102,7 @@ def read_section(
     open_policy(tx, actor, organization_id, policy_id, "evals:read")
     check_page_size(limit, MAX_SHORT_PAGE_SIZE)
     window = load_window(tx, policy_id, window_id)
-    found = _WindowReview(Reader(tx, keys, organization_id, now_ms()), window)
+    found = _WindowReview(NoteReader(tx, keys, organization_id, now_ms()), window)
 
     def page(keyed: Mapping[str, T], view: Callable[[list[T]], Sequence[Item]]) -> WindowSection:
         cursors = [f"{section}:{key}" for key in keyed]
@@ -131,7 +132,7 @@ def read_section(
 class _WindowReview:
     """All that is recorded of one window."""
 
-    def __init__(self, reader: Reader, window: Window) -> None:
+    def __init__(self, reader: NoteReader, window: Window) -> None:
         tx = reader.tx
         self.reader, self._window = reader, window
         self.checkpoint = find_checkpoint_of(tx, window.id)

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from learning.evidence import members
 from learning.judges.findings import Finding
 from learning.review.checkpoints import Change, FamilyState, FamilyStatus, Wording
-from learning.review.dossier import Reader
+from learning.review.notes import NoteReader
 from learning.review.results import Fault
 from ledger.database.rows import View
 
@@ -50,7 +50,7 @@ class FindingView(View, frozen=True, kw_only=True):
     limitation: members.Limitation | None
 
 
-def view_families(reader: Reader, states: Sequence[FamilyState]) -> list[FamilyView]:
+def view_families(reader: NoteReader, states: Sequence[FamilyState]) -> list[FamilyView]:
     notes = reader.read((each.note_id for each in states), Wording)
     views = []
     for state in states:
@@ -61,7 +61,7 @@ def view_families(reader: Reader, states: Sequence[FamilyState]) -> list[FamilyV
     return views
 
 
-def view_changes(reader: Reader, changes: Sequence[Change]) -> list[ChangeView]:
+def view_changes(reader: NoteReader, changes: Sequence[Change]) -> list[ChangeView]:
     notes = reader.read((each.note_id for each in changes), Wording)
     views = []
     for change in changes:

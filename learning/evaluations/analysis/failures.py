@@ -15,7 +15,7 @@ from learning.evaluations.campaigns.remediations import RemediationState
 from learning.evidence.members import Limitation
 from learning.judges.proposals import RuleEdit
 from learning.review.checkpoints import Checkpoint, FamilyState, load_checkpoints
-from learning.review.dossier import Reader
+from learning.review.notes import NoteReader
 from learning.review.tables import links
 from learning.review.views import view_families
 from ledger.accounts.actors import Actor
@@ -89,7 +89,7 @@ def list_failures(
 ) -> FailureFamilyPage:
     """Each window's commonest come first."""
     windows, cursor = page_analyses(tx, actor, organization_id, choice)
-    reader, items = Reader(tx, keys, organization_id, at_ms), []
+    reader, items = NoteReader(tx, keys, organization_id, at_ms), []
     for window in windows:
         found = [family for atlas in _atlases(reader, window) for family in atlas.families()]
         items += sorted(found, key=lambda each: -each.trajectory_count)
@@ -135,7 +135,7 @@ def list_proposed_rules(
     at_ms: int,
 ) -> ProposedRulePage:
     windows, cursor = page_analyses(tx, actor, organization_id, choice)
-    reader = Reader(tx, keys, organization_id, at_ms)
+    reader = NoteReader(tx, keys, organization_id, at_ms)
     atlases = (atlas for window in windows for atlas in _atlases(reader, window))
     return ProposedRulePage([rule for atlas in atlases for rule in atlas.rules()], cursor)
 
@@ -146,7 +146,9 @@ class _Atlas:
     Each part's review left a checkpoint. A family that later parts did not meet still counts.
     """
 
-    def __init__(self, reader: Reader, window_id: str, newest_first: Sequence[Checkpoint]) -> None:
+    def __init__(
+        self, reader: NoteReader, window_id: str, newest_first: Sequence[Checkpoint]
+    ) -> None:
         self._reader, self._window_id, self._checkpoints = reader, window_id, newest_first
         latest: dict[str, FamilyState] = {}
         for checkpoint in reversed(newest_first):
@@ -215,7 +217,7 @@ class _Atlas:
         return members
 
 
-def _atlases(reader: Reader, window: StoredAnalysis) -> Iterator[_Atlas]:
+def _atlases(reader: NoteReader, window: StoredAnalysis) -> Iterator[_Atlas]:
     most = len(window.plan.parts)
     for atlas_id in window.atlas_ids:
         if found := load_checkpoints(reader.tx, window.organization_id, atlas_id, most):

@@ -16,7 +16,8 @@ from learning.evidence.members import Member
 from learning.evidence.places import locate_members
 from learning.evidence.tables import evidence
 from learning.judges.findings import Finding
-from learning.review.dossier import Reader, load_filings
+from learning.review.families import load_filings
+from learning.review.notes import NoteReader
 from learning.review.results import Limitation, Result
 from learning.review.tables import results
 from learning.review.views import FindingView, pick, view_finding
@@ -71,7 +72,7 @@ def list_trajectories(
     check_page_size(limit, MAX_SHORT_PAGE_SIZE)
     if cursor is not None and not locate_members(tx, organization_id, [cursor], at_ms):
         raise ForeignCursorError
-    reader = Reader(tx, keys, organization_id, at_ms)
+    reader = NoteReader(tx, keys, organization_id, at_ms)
     if window_id is None:
         found = _page_of_all(reader, limit + 1, cursor)
     else:
@@ -92,7 +93,7 @@ def list_trajectories(
     return AnalysedTrajectoryPage(items, items[-1].trajectory_id if found[limit:] else None)
 
 
-def _page_of_all(reader: Reader, size: int, cursor: str | None) -> list[Found]:
+def _page_of_all(reader: NoteReader, size: int, cursor: str | None) -> list[Found]:
     tx = reader.tx
     position = select(evidence.c.position).filter_by(id=cursor)
     before = [] if cursor is None else [evidence.c.position < tx.scalars(position).one()]
@@ -102,7 +103,9 @@ def _page_of_all(reader: Reader, size: int, cursor: str | None) -> list[Found]:
     return list(islice(chain.from_iterable(walks), size))
 
 
-def _page_of_window(reader: Reader, window_id: str, size: int, cursor: str | None) -> list[Found]:
+def _page_of_window(
+    reader: NoteReader, window_id: str, size: int, cursor: str | None
+) -> list[Found]:
     tx, owner_id = reader.tx, reader.organization_id
     load_analysis(tx, owner_id, window_id)
     query = select(*window_members.c[Trajectory._fields]).filter_by(window_id=window_id)
@@ -114,7 +117,7 @@ def _page_of_window(reader: Reader, window_id: str, size: int, cursor: str | Non
 
 
 def _analyses(
-    reader: Reader, member_ids: Sequence[str], window_id: str | None
+    reader: NoteReader, member_ids: Sequence[str], window_id: str | None
 ) -> dict[str, TrajectoryAnalysis]:
     tx = reader.tx
     query = select(window_members).where(window_members.c.member_id.in_(member_ids))
@@ -139,7 +142,7 @@ def _analyses(
     }
 
 
-def _findings(reader: Reader, judged: Sequence[Result]) -> dict[str, list[FindingView]]:
+def _findings(reader: NoteReader, judged: Sequence[Result]) -> dict[str, list[FindingView]]:
     notes = reader.read((each.note_id for each in judged), list[Finding])
     reviews = {each.review_id for each in judged if each.note_id}
     families = {review: load_filings(reader.tx, review) for review in reviews}

@@ -22,7 +22,7 @@ from learning.evaluations.sidecar.tables import events
 from learning.evidence.members import Limitation, Member
 from learning.evidence.places import locate_members
 from learning.judges.grading import Mark
-from learning.review.dossier import Reader
+from learning.review.notes import NoteReader
 from ledger.accounts.actors import Actor
 from ledger.accounts.bindings import Funding
 from ledger.accounts.organizations import get_organization
@@ -130,7 +130,7 @@ def receipts_of(
     kept = [each.id for each in found if each.capture.content_policy != "metadata_only"]
     places = locate_members(tx, owner_id, kept, at_ms) if kept else {}
     note_ids = (each.outcome.note_id for each in found if each.outcome)
-    notes = Reader(tx, keys, owner_id, at_ms).read(note_ids, dict[str, str]) if keys else {}
+    notes = NoteReader(tx, keys, owner_id, at_ms).read(note_ids, dict[str, str]) if keys else {}
     pending = [each.id for each in found if each.status == "pending"]
     blockers = read_blockers(tx, SCORING_JOB, pending) if pending else {}
     receipts = []

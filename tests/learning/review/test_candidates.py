@@ -9,8 +9,8 @@ from learning.judges.proposals import RuleEdit
 from learning.release.candidate import SkillRule
 from learning.release.driver import advance_release
 from learning.release.tables import releases
-from learning.review.dossier import RECENT_FINDINGS
 from learning.review.drafting import apply_edits, room_for_rules, write_skill
+from learning.review.families import RECENT_FINDINGS
 from learning.review.reviews import current_judge
 from learning.skills.canaries import promote_canary, start_canary
 from learning.skills.publishing import publish_skill

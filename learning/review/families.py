@@ -1,40 +1,19 @@
 """What can still be read of an Atlas: its open families, with the findings behind them."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection, Select, select
 
-from learning.evidence.members import Limitation
-from learning.evidence.notes import read_notes
 from learning.judges.findings import Family, Finding
 from learning.review.checkpoints import Checkpoint, FamilyState, Wording
+from learning.review.notes import NoteReader
 from learning.review.tables import links, results
-from ledger.accounts.vault import MasterKeys
 
 # How many of a family's newest findings are its examples and its support.
 RECENT_FINDINGS = 24
-
-T = TypeVar("T")
-
-
-class Reader(msgspec.Struct, frozen=True):
-    """Opens an organization's notes."""
-
-    tx: Connection
-    keys: MasterKeys
-    organization_id: str
-    now_ms: int
-
-    def read(self, note_ids: Iterable[str | None], kind: type[T]) -> dict[str, T | Limitation]:
-        wanted = set(filter(None, note_ids))
-        found = read_notes(self.tx, self.keys, self.organization_id, wanted, self.now_ms)
-        return {
-            note_id: msgspec.json.decode(note, type=kind) if isinstance(note, bytes) else note
-            for note_id, note in found.items()
-        }
 
 
 class Sighting(msgspec.Struct, frozen=True):
@@ -69,7 +48,7 @@ class OpenFamily(msgspec.Struct, frozen=True):
         )
 
 
-def load_open_families(reader: Reader, head: Checkpoint | None) -> list[OpenFamily]:
+def load_open_families(reader: NoteReader, head: Checkpoint | None) -> list[OpenFamily]:
     if head is None:
         return []
     states, recent = head.open_families, select_links(head.atlas_id).limit(RECENT_FINDINGS)
