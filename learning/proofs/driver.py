@@ -26,7 +26,7 @@ from learning.proofs.tables import cases
 from learning.proofs.verdict import CaseResult, confirm_shortfall, judge_development, judge_final
 from learning.release.comparison import Pair, grade_pairs, replay_pairs
 from learning.release.gates import describe_failures
-from learning.release.paid_trials import Contest, PaidTrials
+from learning.release.paid_trials import PaidTrials, TrialSetup
 from learning.skills.lineup import Lineup
 from ledger.database.rows import View
 from wire.skill import hash_text
@@ -172,7 +172,7 @@ class _Stage:
 
     async def _compare(self, text: str, name: SetName) -> tuple[PaidTrials, list[Pair]]:
         judge = self._judge
-        contest = Contest(self.proof.organization_id, judge, judge.binding_id, Lineup(), text)
-        trials = PaidTrials(self._workshop, self._ask, contest)
+        setup = TrialSetup(self.proof.organization_id, judge, judge.binding_id, Lineup(), text)
+        trials = PaidTrials(self._workshop, self._ask, setup)
         member_ids = await self._database.read(members_of, self.proof.id, name)
         return trials, await grade_pairs(trials, await replay_pairs(trials, member_ids))

@@ -10,7 +10,7 @@ from learning.calls.work import Workshop
 from learning.judges.judge import Judge
 from learning.policies.paying import payer_of
 from learning.policies.policy import Policy
-from learning.release.paid_trials import Contest, PaidTrials
+from learning.release.paid_trials import PaidTrials, TrialSetup
 from learning.release.receipts import Recorder
 from learning.release.release import Phase, Release, open_candidate
 from learning.release.traffic import Traffic
@@ -41,9 +41,9 @@ class Context(msgspec.Struct, frozen=True):
         )
 
     async def trials(self, release: Release, phase: Phase) -> PaidTrials:
-        contest = await self.workshop.database.read(self._contest, release)
+        setup = await self.workshop.database.read(self._setup, release)
         ask = self.workshop.calls.asker(payer_of(self.policy), release.job_id(phase))
-        return PaidTrials(self.workshop, ask, contest)
+        return PaidTrials(self.workshop, ask, setup)
 
     def traffic(self, tx: Connection) -> Traffic:
         return Traffic(tx, self.workshop.keys, self.policy, self.workshop.now_ms())
@@ -52,12 +52,12 @@ class Context(msgspec.Struct, frozen=True):
         raise_revision(tx, self.policy.organization_id)
         return Recorder(tx, self.workshop.keys, self.workshop.now_ms())
 
-    def _contest(self, tx: Connection, release: Release) -> Contest:
+    def _setup(self, tx: Connection, release: Release) -> TrialSetup:
         """The standard is the frozen one. The bindings are today's: they only say who pays."""
         config, terms = self.policy.config, release.terms
         live = load_live_skills(tx, release.endpoint_id)
         others = [s for s in live if not s.is_canary and s.revision != release.skill_revision]
-        return Contest(
+        return TrialSetup(
             release.organization_id,
             Judge(config.evaluation_binding_id, terms.grader, terms.contract),
             config.generation_binding_id,

@@ -34,7 +34,7 @@ R = TypeVar("R")
 _ARMS: tuple[Arm, Arm] = ("baseline", "candidate")
 
 
-class Contest(msgspec.Struct, frozen=True):
+class TrialSetup(msgspec.Struct, frozen=True):
     """What is compared, on whose stored requests, and who judges."""
 
     organization_id: str
@@ -55,13 +55,13 @@ class _Opened(msgspec.Struct, frozen=True):
 class PaidTrials:
     """One run of a job. A case is a member's id."""
 
-    def __init__(self, workshop: Workshop, ask: Ask, contest: Contest) -> None:
-        self._workshop, self._paid_ask, self._contest = workshop, ask, contest
-        self.dimensions = contest.judge.dimension_ids
-        baseline_texts = (skill.text for skill in contest.baseline.by_revision().values())
+    def __init__(self, workshop: Workshop, ask: Ask, setup: TrialSetup) -> None:
+        self._workshop, self._paid_ask, self._setup = workshop, ask, setup
+        self.dimensions = setup.judge.dimension_ids
+        baseline_texts = (skill.text for skill in setup.baseline.by_revision().values())
         # Both arms have it, so showing it to the grader gives neither away.
-        self._manual_text = manual.text if (manual := contest.baseline.manual) else ""
-        self._echoes = Echoes([contest.candidate_text, *baseline_texts], self._manual_text)
+        self._manual_text = manual.text if (manual := setup.baseline.manual) else ""
+        self._echoes = Echoes([setup.candidate_text, *baseline_texts], self._manual_text)
         # The latest few, since a request can be megabytes.
         self._opened: dict[str, _Opened] = {}
         self._replays: dict[tuple[str, Arm, int], tuple[Output, Answer]] = {}
@@ -79,12 +79,12 @@ class PaidTrials:
 
     async def replay(self, case: str, arm: Arm, draw: int) -> Output:
         if (case, arm, draw) not in self._replays:
-            contest, opened = self._contest, await self._open(case)
-            binding_id = require_generation_binding(contest.generation_binding_id)
+            setup, opened = self._setup, await self._open(case)
+            binding_id = require_generation_binding(setup.generation_binding_id)
             request = opened.case.request
-            baseline = contest.baseline.released_for(shape_of(opened.member.model, request))
+            baseline = setup.baseline.released_for(shape_of(opened.member.model, request))
             texts = {
-                "candidate": contest.candidate_text,
+                "candidate": setup.candidate_text,
                 "baseline": baseline.text if baseline else None,
             }
             step = f"{case}/{arm}/{draw}"
@@ -112,7 +112,7 @@ class PaidTrials:
             # The step's name seeds the grader, so it names the answer and not its arm.
             step, blind = f"{case}/{output.digest}", self._echoes.removed_from(shown)
             try:
-                votes[vote] = await grade(self._ask, step, self._contest.judge, blind, vote)
+                votes[vote] = await grade(self._ask, step, self._setup.judge, blind, vote)
             except UncertainCallError:
                 if vote == 0:
                     self.ungraded.add(case)
@@ -195,7 +195,7 @@ class PaidTrials:
         return opened
 
     def _read(self, tx: Connection, case: str) -> _Opened:
-        workshop, owner = self._workshop, self._contest.organization_id
+        workshop, owner = self._workshop, self._setup.organization_id
         endpoint_id, member = locate_members(tx, owner, [case], workshop.now_ms())[case]
         cost_microusd = tx.scalar(select(runs.c.settled_microusd).filter_by(id=case))
         stored = CaseOpener(tx, workshop, owner, endpoint_id).open(member, self._manual_text)
