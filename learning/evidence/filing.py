@@ -70,7 +70,7 @@ class Filing:
             hold_attachments(self._tx, store, keys, used)
 
     def save(self) -> None:
-        shares = [(store, b"".join([a.sealed for a in filed])) for store, filed in self._filed]
+        shares = [(store, [each.sealed for each in filed]) for store, filed in self._filed]
         extents, rows = append_to_many(self._tx, shares), []
         for (_, arrivals), (start, _, host_id) in zip(self._filed, extents, strict=True):
             for arrival in arrivals:

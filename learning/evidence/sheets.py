@@ -38,23 +38,32 @@ class Extent(NamedTuple):
     host_id: int = 0
 
 
+Share = tuple[Store, Sequence[bytes]]
+
+
 def append_bytes(tx: Connection, store: Store, pieces: Sequence[bytes]) -> int:
     """Write them one after another, and say where the first starts."""
     store.kept_bytes += sum(map(len, pieces))
     return _write(tx, store, pieces)
 
 
-def append_to_many(tx: Connection, shares: Sequence[tuple[Store, bytes]]) -> list[Extent]:
-    """Write each locked store's bytes, and say where they lie."""
-    small = [(store, data) for store, data in shares if len(data) < SHEET_BYTES]
+def append_to_many(tx: Connection, shares: Sequence[Share]) -> list[Extent]:
+    """Write each locked store's pieces one after another, and say where they lie."""
+    sizes = [sum(map(len, pieces)) for _, pieces in shares]
+    small = [share for share, size in zip(shares, sizes, strict=True) if size < SHEET_BYTES]
     # While a fleet is being upgraded, a host on version 0.2.0 would erase the wrong bytes.
     may_host = tx.dialect.name == "sqlite"
-    is_worth_it = sum(len(data) for _, data in small) >= MIN_HOSTED_BYTES
-    hosted = _host(tx, small) if may_host and is_worth_it else {}
-    return [
-        hosted.get(store.id) or Extent(append_bytes(tx, store, [data]), len(data))
-        for store, data in shares
-    ]
+    is_worth_it = sum(size for size in sizes if size < SHEET_BYTES) >= MIN_HOSTED_BYTES
+    hosted_at, host_id = _host(tx, small) if may_host and is_worth_it else (0, 0)
+    extents = []
+    for (store, pieces), size in zip(shares, sizes, strict=True):
+        store.kept_bytes += size
+        if host_id and size < SHEET_BYTES:
+            extents.append(Extent(hosted_at, size, host_id))
+            hosted_at += size
+        else:
+            extents.append(Extent(_write(tx, store, pieces), size))
+    return extents
 
 
 def read_bytes(tx: Connection, store: Store, extent: Extent) -> bytes:
@@ -87,17 +96,13 @@ def erase_bytes(tx: Connection, store: Store, extents: Iterable[Extent]) -> None
             tx.execute(statement, rows)
 
 
-def _host(tx: Connection, shares: Sequence[tuple[Store, bytes]]) -> dict[int, Extent]:
-    """By store. Their sheets hold nothing else, so the host never adds to one that is shared."""
+def _host(tx: Connection, shares: Sequence[Share]) -> tuple[int, int]:
+    """Where they start, and the host's id. Their sheets hold nothing else, and are not added to."""
     host, _ = shares[-1]
     _skip_to_new_sheet(host)
-    start, extents = _write(tx, host, [data for _, data in shares]), {}
+    start = _write(tx, host, [piece for _, pieces in shares for piece in pieces])
     _skip_to_new_sheet(host)
-    for store, data in shares:
-        extents[store.id] = Extent(start, len(data), host.id)
-        store.kept_bytes += len(data)
-        start += len(data)
-    return extents
+    return start, host.id
 
 
 def _skip_to_new_sheet(store: Store) -> None:
