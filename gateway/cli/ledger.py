@@ -15,7 +15,8 @@ from ledger.errors import InvalidError
 from ledger.money import format_usd
 from ledger.paging import MAX_PAGE_SIZE
 from ledger.runs import reconciliation
-from ledger.runs.reconciliation import MAX_HOURS, Decision, Resolution, Rule, Selection, Uncertain
+from ledger.runs.charges import Decision, Resolution
+from ledger.runs.reconciliation import MAX_HOURS, Rule, Selection, Uncertain
 from ledger.runs.verification import Verification, verify_ledger
 
 

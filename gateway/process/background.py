@@ -19,8 +19,6 @@ from gateway.process.metrics import BACKGROUND, Board
 from gateway.process.monitor import Counts
 from gateway.resources.collector import Collector
 from gateway.settings import Settings
-from learning.evidence.chunks import expire_uploads
-from learning.evidence.images import expire_images
 from learning.evidence.sink import RunSink
 from learning.evidence.upkeep import erase_overdue, erase_withdrawn
 from learning.policies.mutations import expire_receipts
@@ -48,8 +46,8 @@ _LOOKOUT_SECONDS = 1
 _ERASURE_SECONDS = 1
 _RETENTION_SECONDS = 10
 _RECOUNT_REST_SECONDS = 0.1
-# A third of another process's share of a busy core. With less it would hold SQLite's lock for long.
 _LEARNING_SWITCH_SECONDS = 0.0005
+# A third of another process's share of a busy core. With less it would hold SQLite's lock for long.
 _LEARNING_NICENESS = 5
 
 
@@ -71,7 +69,7 @@ async def work(board_folder: Path, settings: Settings, stopping: asyncio.Event) 
 async def learn_beside(settings: Settings, stopping: asyncio.Event) -> None:
     """A serving host's learning process, which gives way to serving and to the drain."""
     os.nice(_LEARNING_NICENESS)
-    # The thread that holds the write lock needs the interpreter's back after each statement.
+    # A thread that holds SQLite's write lock waits for the GIL after each statement.
     sys.setswitchinterval(_LEARNING_SWITCH_SECONDS)
     async with open_installation(settings) as installation:
         installation.database.give_way()
@@ -130,10 +128,11 @@ def _drain_of(installation: Installation) -> Iterator[Drain | None]:
 
 
 def _upkeep(installation: Installation) -> list[Chore]:
-    write, settings = installation.database.write, installation.settings
+    database, settings = installation.database, installation.settings
+    write = database.write
 
     async def renew() -> None:
-        await renew_skills(installation.database, installation.keyring.signer(), now_ms())
+        await renew_skills(database, installation.keyring.signer(), now_ms())
 
     async def fold() -> int:
         return await write(fold_old_runs, day_of(now_ms()) - settings.run_retention_days)
@@ -152,19 +151,15 @@ def _upkeep(installation: Installation) -> list[Chore]:
         Chore("skill renewal", UPKEEP_SECONDS, renew),
         Chore("reply expiry", UPKEEP_SECONDS, lambda: write(expire_replies, now_ms())),
         Chore("receipt expiry", UPKEEP_SECONDS, lambda: write(expire_receipts, now_ms())),
-        Chore("upload expiry", UPKEEP_SECONDS, lambda: write(expire_uploads, now_ms())),
         Chore("pin expiry", UPKEEP_SECONDS, lambda: write(expire_pins, now_ms())),
         Chore("holding expiry", UPKEEP_SECONDS, lambda: write(expire_holdings, now_ms())),
         Chore("session expiry", UPKEEP_SECONDS, lambda: write(expire_sessions, now_ms())),
-        Chore(
-            "image expiry", UPKEEP_SECONDS, lambda: expire_images(installation.database, now_ms())
-        ),
         Chore("standing rule", UPKEEP_SECONDS, lambda: write(apply_standing_rule, now_ms())),
         Chore("run folding", UPKEEP_SECONDS, fold),
         Chore("run recount", UPKEEP_SECONDS, recount),
         Chore("storage charges", UPKEEP_SECONDS, charge),
-        Chore("withdrawals", _ERASURE_SECONDS, lambda: erase_withdrawn(installation.database)),
-        Chore("retention", _RETENTION_SECONDS, lambda: erase_overdue(installation.database)),
+        Chore("withdrawals", _ERASURE_SECONDS, lambda: erase_withdrawn(database)),
+        Chore("retention", _RETENTION_SECONDS, lambda: erase_overdue(database, now_ms())),
         Chore("lost journals", _LOOKOUT_SECONDS, _Lookout(installation).step),
     ]
 

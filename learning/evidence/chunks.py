@@ -10,8 +10,8 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, select
 
 from learning.evidence.keys import EndpointKeys
 from learning.evidence.sheets import Extent, append_bytes, erase_bytes, read_bytes
-from learning.evidence.stores import Store, lock_store, save_stores
-from learning.evidence.tables import chunks, stores, uploads
+from learning.evidence.stores import Store
+from learning.evidence.tables import chunks, uploads
 from learning.skills.pins import StoredPin
 from ledger.clock import DAY_MS, now_ms
 from ledger.database.rows import fetch_one, total
@@ -62,9 +62,9 @@ def hold_chunk(
     if sum(row.data_bytes for row in held) + len(packet.data) > upload.capture_bytes:
         raise InvalidError("The chunks add up to more than `captureBytes`.")
     sealed = keys.cipher.seal(packet.data, _context(pin.id, packet.index))
-    row = pin.id, packet.index, digest, len(packet.data), store.written_bytes, len(sealed)
+    start = append_bytes(tx, store, [sealed])
+    row = pin.id, packet.index, digest, len(packet.data), start, len(sealed)
     tx.execute(insert(chunks).values(row))
-    append_bytes(tx, store, [sealed])
 
 
 def read_chunks(tx: Connection, store: Store, packet: Packet) -> list[bytes]:
@@ -112,19 +112,6 @@ def erase_withdrawn_uploads(
             return erase_uploads(tx, store, opened_before)
     # A run is sealed already.
     return 0
-
-
-def expire_uploads(tx: Connection, at_ms: int) -> int:
-    """Erase a batch of one endpoint's expired uploads, and say how many there were."""
-    expired = uploads.c.expires_at_ms <= at_ms
-    owners = select(stores.c.endpoint_id).where(expired, stores.c.id == uploads.c.store_id)
-    endpoint_id = tx.scalar(owners.limit(1))
-    if endpoint_id is None:
-        return 0
-    store = lock_store(tx, endpoint_id)
-    erased = erase_uploads(tx, store, expired)
-    save_stores(tx, [store])
-    return erased
 
 
 def _find(tx: Connection, pin_id: str) -> _Upload | None:

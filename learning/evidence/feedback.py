@@ -9,7 +9,7 @@ from sqlalchemy import Connection, insert, select
 
 from learning.evidence.erasure import erase_feedback
 from learning.evidence.members import MissingEvidenceError, describe, find_rows
-from learning.evidence.runs import locate_run
+from learning.evidence.places import locate_run
 from learning.evidence.sheets import Extent, append_bytes, read_bytes
 from learning.evidence.stores import Store, lock_store, read_store, save_stores
 from learning.evidence.tables import feedback
@@ -70,9 +70,8 @@ def give_feedback(
     cipher = load_cipher(tx, keys, organization_id)
     sealed = cipher.seal(msgspec.msgpack.encode(given), _context(store, run_id))
     erase_feedback(tx, store, feedback.c.run_id == run_id)
-    row = (store.id, run_id, consent_id, store.written_bytes, len(sealed), actor.name)
+    row = (store.id, run_id, consent_id, append_bytes(tx, store, [sealed]), len(sealed), actor.name)
     tx.execute(insert(feedback).values((*row, now_ms, expires_at_ms)))
-    append_bytes(tx, store, [sealed])
     store.has_feedback = True
     save_stores(tx, [store])
     return FeedbackReceipt(run_id, now_ms, expires_at_ms)

@@ -17,7 +17,6 @@ from learning.evidence.stores import Store, lock_store, save_stores
 from learning.evidence.tables import image_pieces, image_uses, stores
 from learning.evidence.tombstones import Scope, Subject, is_withdrawn
 from ledger.accounts.vault import Cipher
-from ledger.database.engine import Database
 from ledger.database.rows import upsert
 from wire.document import fields, listed, parse_leniently, text_of
 from wire.references import resource_name
@@ -57,13 +56,12 @@ def keep_piece(
         "session_key": image.session_key,
         "mime_type": image.mime_type,
         "image_bytes": image.size_bytes,
-        "start": store.written_bytes,
+        "start": append_bytes(tx, store, [sealed]),
         "size": len(sealed),
         "begun_at_ms": image.begun_at_ms,
         "expires_at_ms": min(expires_at_ms, image.latest_ms),
     }
     tx.execute(insert(image_pieces), piece)
-    append_bytes(tx, store, [sealed])
     save_stores(tx, [store])
     return True
 
@@ -114,7 +112,7 @@ def erase_images_of_runs(tx: Connection, store: Store, run_ids: Sequence[str]) -
     """A withdrawn request takes the images in it along."""
     query = select(image_uses.c.image_id).where(image_uses.c.run_id.in_(run_ids))
     if image_ids := tx.scalars(query.distinct()).all():
-        while _erase(tx, store, image_pieces.c.image_id.in_(image_ids)):
+        while erase_images(tx, store, image_pieces.c.image_id.in_(image_ids)):
             pass
 
 
@@ -124,33 +122,24 @@ def erase_withdrawn_images(
     """Erase one batch, and say how many pieces it had."""
     match scope:
         case "endpoint":
-            return _erase(tx, store, image_pieces.c.begun_at_ms <= requested_at_ms)
+            return erase_images(tx, store, image_pieces.c.begun_at_ms <= requested_at_ms)
         case "consent":
-            return _erase(tx, store, image_pieces.c.consent_id == subject)
+            return erase_images(tx, store, image_pieces.c.consent_id == subject)
         case "session":
-            return _erase(tx, store, image_pieces.c.session_key == int(subject))
+            return erase_images(tx, store, image_pieces.c.session_key == int(subject))
     return 0
 
 
-async def expire_images(database: Database, now_ms: int) -> bool:
-    """Erase one batch, and say whether there may be more."""
-    expired = image_pieces.c.expires_at_ms <= now_ms
-    query = select(stores.c.endpoint_id).where(stores.c.id == image_pieces.c.store_id, expired)
-
-    def erase(tx: Connection, endpoint_id: str) -> None:
-        store = lock_store(tx, endpoint_id)
-        _erase(tx, store, expired)
-        save_stores(tx, [store])
-
-    def find(tx: Connection) -> str | None:
-        return tx.scalars(query.limit(1)).first()
-
-    if (endpoint_id := await database.read(find)) is None:
-        return False
-    await database.write(erase, endpoint_id)
-    if await database.read(find) is None:
-        await database.scrub()
-    return True
+def erase_images(tx: Connection, store: Store, condition: ColumnElement[bool]) -> int:
+    """Erase a few of a locked store's pieces, and say how many."""
+    query = select(image_pieces).filter_by(store_id=store.id).where(condition)
+    rows = tx.execute(query.limit(_BATCH_PIECES)).all()
+    for row in rows:
+        tx.execute(delete(image_pieces).filter_by(image_id=row.image_id, at_byte=row.at_byte))
+        if tx.scalar(select(image_pieces.c.size).filter_by(image_id=row.image_id).limit(1)) is None:
+            tx.execute(delete(image_uses).filter_by(image_id=row.image_id))
+    erase_bytes(tx, store, [Extent(row.start, row.size) for row in rows])
+    return len(rows)
 
 
 def _file_parts(node: object) -> list[dict[str, object]]:
@@ -186,14 +175,3 @@ def _read(
     if not rows or len(data) != rows[0].image_bytes:
         return None
     return rows[0].image_id, rows[0].mime_type, base64.b64encode(data).decode()
-
-
-def _erase(tx: Connection, store: Store, condition: ColumnElement[bool]) -> int:
-    query = select(image_pieces).filter_by(store_id=store.id).where(condition)
-    rows = tx.execute(query.limit(_BATCH_PIECES)).all()
-    for row in rows:
-        tx.execute(delete(image_pieces).filter_by(image_id=row.image_id, at_byte=row.at_byte))
-        if tx.scalar(select(image_pieces.c.size).filter_by(image_id=row.image_id).limit(1)) is None:
-            tx.execute(delete(image_uses).filter_by(image_id=row.image_id))
-    erase_bytes(tx, store, [Extent(row.start, row.size) for row in rows])
-    return len(rows)

@@ -54,6 +54,7 @@ class Facts(msgspec.Struct, array_like=True, gc=False):
     attachments: tuple[bytes, ...] = ()
     erased: Limitation | None = None
     canary_revision: int | None = None
+    # With `start` and `size`, its extent.
     host_id: int = 0
 
     @property

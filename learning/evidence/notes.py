@@ -42,9 +42,9 @@ def write_notes(
         store = stores[found[0].endpoint_id]
         gone = next((member.limitation for _, member in found if member.limitation), None)
         sealed = b"" if gone else cipher.seal(note.content, note_id)
-        rows.append((note_id, store.endpoint_id, store.written_bytes, len(sealed), gone))
+        start = append_bytes(tx, store, [sealed])
+        rows.append((note_id, store.endpoint_id, start, len(sealed), gone))
         sources += [(member.id, note_id) for _, member in found if not gone]
-        append_bytes(tx, store, [sealed])
     insert_many(tx, notes, rows)
     insert_many(tx, note_sources, sources)
     save_stores(tx, stores.values())

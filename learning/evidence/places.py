@@ -1,14 +1,20 @@
-"""Finding an organization's stored requests, on whichever of its endpoints they are."""
+"""Finding where the requests that a caller names are: on which endpoint, or not stored at all."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection, select
 
 from learning.evidence.members import Member, describe
-from learning.evidence.stores import read_store
+from learning.evidence.stores import Store, read_store
 from learning.evidence.tables import evidence, stores
+from ledger.errors import NotFoundError
+from ledger.runs.ids import issued_at_ms
+from ledger.runs.tables import runs
+
+# `unheard_of` is a run that is still in a journal, or is too old for the ledger to have it.
+RunPlace = Literal["stored", "without_evidence", "unheard_of"]
 
 
 class Place(NamedTuple):
@@ -30,3 +36,15 @@ def locate_members(
         for member in describe(tx, store, by_store[store_id], now_ms):
             places[member.id] = Place(endpoint_id, member)
     return places
+
+
+def locate_run(tx: Connection, store: Store, run_id: str) -> RunPlace:
+    """Ask with the store locked, so that no drain can store the run between the two reads."""
+    if issued_at_ms(run_id, store.organization_id) is not None:
+        store_id = tx.scalar(select(evidence.c.store_id).filter_by(id=run_id))
+        endpoint_id = tx.scalar(select(runs.c.endpoint_id).filter_by(id=run_id))
+        if store_id == store.id:
+            return "stored"
+        if store_id is None and endpoint_id in (None, store.endpoint_id):
+            return "without_evidence" if endpoint_id else "unheard_of"
+    raise NotFoundError("The endpoint has no such run.")

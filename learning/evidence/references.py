@@ -1,5 +1,6 @@
 """Requests in the calibration lane: what names one, and how long it is kept."""
 
+import functools
 from collections.abc import Mapping
 
 import msgspec
@@ -46,10 +47,11 @@ def keep_until(tx: Connection, store: Store, until_ms: Mapping[str, int]) -> Non
 
     The store is locked. Nothing that has been erased comes back.
     """
+    consent_of = functools.cache(functools.partial(load_consent, tx, store.organization_id))
     for row in find_rows(tx, store, list(until_ms)):
         facts = decode_facts(row.facts)
         if not facts.erased:
-            consent = load_consent(tx, store.organization_id, facts.terms.consent_id)
-            usual_ms = facts.completed_at_ms + consent.retention_days * DAY_MS
+            retention_ms = consent_of(facts.terms.consent_id).retention_days * DAY_MS
+            expires_at_ms = max(facts.completed_at_ms + retention_ms, until_ms[row.id])
             kept = update(evidence).filter_by(position=row.position)
-            tx.execute(kept.values(expires_at_ms=max(usual_ms, until_ms[row.id])))
+            tx.execute(kept.values(expires_at_ms=expires_at_ms))

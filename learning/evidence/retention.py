@@ -2,34 +2,38 @@
 
 from sqlalchemy import Connection, select, union
 
+from learning.evidence.chunks import erase_uploads
 from learning.evidence.erasure import BATCH_MEMBERS, erase_feedback, erase_members
 from learning.evidence.exchange import MAX_EXCHANGE_BYTES
+from learning.evidence.images import erase_images
 from learning.evidence.members import EvidenceRow, decode_facts
 from learning.evidence.stores import Store, lock_store, save_stores
-from learning.evidence.tables import evidence, feedback, stores, windows
+from learning.evidence.tables import evidence, feedback, image_pieces, stores, uploads, windows
 from learning.evidence.windows import UNREVIEWED
 
 MAX_ENDPOINT_BYTES = 10 * 1024**3
+# Expired requests are unreadable at once, and gather for this long before they are erased.
+# Otherwise each busy endpoint would take a transaction at every look.
+GATHERING_MS = 10 * 60 * 1000
 
 
 def find_overdue(tx: Connection, now_ms: int, max_bytes: int = MAX_ENDPOINT_BYTES) -> list[str]:
     """The endpoints that have something to erase."""
+    endpoints, gathered_ms = select(stores.c.endpoint_id), now_ms - GATHERING_MS
     expired = select(evidence).where(
-        evidence.c.store_id == stores.c.id, evidence.c.expires_at_ms <= now_ms
+        evidence.c.store_id == stores.c.id, evidence.c.expires_at_ms <= gathered_ms
     )
-    overdue = select(stores.c.endpoint_id).where(
-        (stores.c.kept_bytes > max_bytes) | expired.exists()
-    )
-    stale = select(stores.c.endpoint_id).where(
-        feedback.c.store_id == stores.c.id, feedback.c.expires_at_ms <= now_ms
-    )
-    return list(tx.scalars(union(overdue, stale)))
+    queries = [endpoints.where((stores.c.kept_bytes > max_bytes) | expired.exists())]
+    for table, due_ms in ((feedback, gathered_ms), (uploads, now_ms), (image_pieces, now_ms)):
+        owners = select(table.c.store_id).where(table.c.expires_at_ms <= due_ms)
+        queries.append(endpoints.where(stores.c.id.in_(owners)))
+    return list(tx.scalars(union(*queries)))
 
 
 def trim_store(
     tx: Connection, endpoint_id: str, now_ms: int, max_bytes: int = MAX_ENDPOINT_BYTES
 ) -> int:
-    """Erase one batch, and say how many requests and pieces of feedback it had."""
+    """Erase one batch, and say how many requests, uploads and the like it had."""
     store = lock_store(tx, endpoint_id)
     oldest = (
         select(evidence)
@@ -40,6 +44,8 @@ def trim_store(
     expired = tx.execute(oldest.where(evidence.c.expires_at_ms <= now_ms)).all()
     erased = erase_members(tx, store, expired, "expired")
     erased += erase_feedback(tx, store, feedback.c.expires_at_ms <= now_ms)
+    erased += erase_uploads(tx, store, uploads.c.expires_at_ms <= now_ms)
+    erased += erase_images(tx, store, image_pieces.c.expires_at_ms <= now_ms)
     if not erased and store.kept_bytes > max_bytes:
         reviewed = select(windows).where(
             windows.c.batch == evidence.c.batch, windows.c.state.not_in(UNREVIEWED)

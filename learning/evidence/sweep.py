@@ -12,6 +12,7 @@ from learning.evidence.stores import Store, lock_store, save_stores
 from learning.evidence.tables import evidence, feedback, logical_ids, stores, withdrawals
 from learning.evidence.tombstones import Scope
 from learning.policies.tables import consents
+from ledger.accounts.tables import endpoints
 from ledger.clock import now_ms
 from ledger.database.rows import new_id
 from ledger.replies.store import erase_replies
@@ -49,9 +50,13 @@ def find_erasing_work(tx: Connection) -> tuple[str, str | None, str | None] | No
     begun = select(withdrawals).filter_by(
         store_id=stores.c.id, scope="consent", subject=consents.c.id
     )
+    # Few consents are withdrawn, so the search starts from them and not from every store.
+    owners = select(consents.c.organization_id).where(consents.c.withdrawn_at_ms.is_not(None))
+    theirs = select(endpoints.c.id).where(endpoints.c.organization_id.in_(owners.correlate(None)))
     withdrawn = select(stores.c.endpoint_id, consents.c.id).where(
-        consents.c.withdrawn_at_ms.is_not(None),
+        stores.c.endpoint_id.in_(theirs),
         consents.c.organization_id == stores.c.organization_id,
+        consents.c.withdrawn_at_ms.is_not(None),
         ~begun.exists(),
     )
     found = tx.execute(withdrawn.limit(1)).first()

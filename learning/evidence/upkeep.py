@@ -7,7 +7,6 @@ from learning.evidence.sweep import (
     find_unscrubbed,
     finish_withdrawals,
 )
-from ledger.clock import now_ms
 from ledger.database.engine import Database
 
 
@@ -21,8 +20,8 @@ async def erase_withdrawn(database: Database) -> bool:
     return work is not None
 
 
-async def erase_overdue(database: Database) -> bool:
-    at_ms, erased = now_ms(), 0
+async def erase_overdue(database: Database, at_ms: int) -> bool:
+    erased = 0
     for endpoint_id in await database.read(find_overdue, at_ms):
         erased += await database.write(trim_store, endpoint_id, at_ms)
     if erased and not await database.read(find_overdue, at_ms):

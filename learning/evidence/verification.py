@@ -34,46 +34,29 @@ class Unsealed(msgspec.Struct, frozen=True):
     chunks: list[bytes]
 
 
+class _Composition(msgspec.Struct, frozen=True):
+    """How the request that went to Google was made from the application's own."""
+
+    sent: Body
+    original: Body
+    shape: Shape | None
+    # The skill that it was given. It went upstream only if the capture has a span.
+    skill: Skill | None
+
+
 def verify_capture(unsealed: Unsealed, packet: SealPacket, calibration: bool) -> Prepared:
-    capture, lineup = _decode(unsealed, packet), unsealed.lineup
+    capture = _decode(unsealed, packet)
     _check_against_pin(capture, packet, unsealed)
-    result, span = capture.provider_result, capture.instruction_span
-    check_outcome(capture.status, result, capture.completed_at_ms)
-    try:
-        sent = read_body(capture.native_request.encode())
-        shape = shape_of(capture.model, sent.text)
-        original, skill = _verify_composition(capture, sent, shape, lineup)
-        # Only names matter here, and Python refuses an integer of over 4,300 digits.
-        check_no_credentials(json.loads(original.text, parse_int=float))
-    except CompositionError as error:
-        message = f"The request is not composed as its pin requires: {error}."
-        raise ConflictError(message, code="composition_mismatch") from None
-    except BodyError as error:
-        raise InvalidError(f"`nativeRequest` is not a request. {error}") from None
-    details = {
-        "pinId": capture.pin_id,
-        "policyRevision": capture.policy_revision,
-        "evidencePolicyId": unsealed.pin.consent_id,
-        "captureHash": packet.capture_hash,
-        "startedAtMs": capture.started_at_ms,
-        "sentInstructions": instructions_of(sent),
-    }
-    exchange = Exchange(
-        request=original.data,
-        span=span,
-        session_id=capture.session_id,
-        http_status=result.http_status or 0,
-        framing=result.framing,
-        reply=result.body.encode(),
-        details=msgspec.json.encode(details),
-    )
+    check_outcome(capture.status, capture.provider_result, capture.completed_at_ms)
+    composition = _read_composition(capture, unsealed.lineup)
+    sent_skill = composition.skill if capture.instruction_span else None
     item = Submission(
         logical_id=capture.logical_request_id,
         source="native",
-        exchange=exchange,
+        exchange=_exchange(capture, composition, unsealed.pin, packet),
         status=capture.status,
         model=capture.model,
-        skill_hash=skill.hash if skill and span else None,
+        skill_hash=sent_skill.hash if sent_skill else None,
         started_at_ms=capture.started_at_ms,
         completed_at_ms=capture.completed_at_ms,
         calibration=calibration,
@@ -82,17 +65,58 @@ def verify_capture(unsealed: Unsealed, packet: SealPacket, calibration: bool) ->
     if calibration:
         # Whatever its pin gave it, a reference is in no canary's arm and proves no adoption.
         return prepared
-    canary = lineup.canary
-    if (
-        canary
-        and canary.covers(shape)
-        and skill == lineup.released_for(shape)
-        and (span if skill else compose(original, canary.text).span)
-    ):
-        prepared.arrival.facts.canary_revision = canary.revision
-    return msgspec.structs.replace(
-        prepared, skill_revision=skill.revision if skill and span else None
+    prepared.arrival.facts.canary_revision = _canary_revision(capture, composition, unsealed.lineup)
+    revision = sent_skill.revision if sent_skill else None
+    return msgspec.structs.replace(prepared, skill_revision=revision)
+
+
+def _read_composition(capture: NativeCapture, lineup: Lineup) -> _Composition:
+    try:
+        sent = read_body(capture.native_request.encode())
+        shape = shape_of(capture.model, sent.text)
+        original, skill = _verify_composition(capture, sent, shape, lineup)
+    except CompositionError as error:
+        message = f"The request is not composed as its pin requires: {error}."
+        raise ConflictError(message, code="composition_mismatch") from None
+    except BodyError as error:
+        raise InvalidError(f"`nativeRequest` is not a request. {error}") from None
+    # Only names matter here, and Python refuses an integer of over 4,300 digits.
+    check_no_credentials(json.loads(original.text, parse_int=float))
+    return _Composition(sent, original, shape, skill)
+
+
+def _exchange(
+    capture: NativeCapture, composition: _Composition, pin: StoredPin, packet: SealPacket
+) -> Exchange:
+    result = capture.provider_result
+    details = {
+        "pinId": capture.pin_id,
+        "policyRevision": capture.policy_revision,
+        "evidencePolicyId": pin.consent_id,
+        "captureHash": packet.capture_hash,
+        "startedAtMs": capture.started_at_ms,
+        "sentInstructions": instructions_of(composition.sent),
+    }
+    return Exchange(
+        request=composition.original.data,
+        span=capture.instruction_span,
+        session_id=capture.session_id,
+        http_status=result.http_status or 0,
+        framing=result.framing,
+        reply=result.body.encode(),
+        details=msgspec.json.encode(details),
     )
+
+
+def _canary_revision(
+    capture: NativeCapture, composition: _Composition, lineup: Lineup
+) -> int | None:
+    """Of the canary in whose trial it counts. Either arm's skill must be able to go upstream."""
+    canary, skill, shape = lineup.canary, composition.skill, composition.shape
+    if not (canary and canary.covers(shape) and skill == lineup.released_for(shape)):
+        return None
+    span = capture.instruction_span if skill else compose(composition.original, canary.text).span
+    return canary.revision if span else None
 
 
 def _verify_composition(

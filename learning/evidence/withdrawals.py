@@ -7,7 +7,7 @@ from msgspec import Meta
 from sqlalchemy import Connection, select
 
 from learning.evidence.keys import load_endpoint_keys
-from learning.evidence.runs import locate_run
+from learning.evidence.places import locate_run
 from learning.evidence.stores import Store, lock_store, read_store
 from learning.evidence.sweep import begin_withdrawal
 from learning.evidence.tables import withdrawals

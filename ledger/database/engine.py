@@ -29,6 +29,9 @@ STATEMENT_SECONDS = 120
 SILENT_TRANSACTION_SECONDS = 30
 POOL_SIZE = 8
 SCRUB_WAIT_SECONDS = 0.25
+# PostgreSQL's errors of connection, read-only state, sign-in, a missing database, rollback,
+# resources and shutdown can pass. The rest are our faults.
+_PASSING_ERROR_CLASSES = frozenset({"08", "25", "28", "3D", "40", "53", "57"})
 
 
 class Database(ABC):
@@ -178,17 +181,8 @@ class Postgres(Database):
         except self._connection_errors as error:
             raise _unavailable(error) from error
         except exc.DBAPIError as error:
-            # Connection, rollback, resource and shutdown errors pass; the rest are our faults.
             state = getattr(error.orig, "sqlstate", None) or "08"
-            if error.connection_invalidated or state[:2] in (
-                "08",
-                "25",
-                "28",
-                "3D",
-                "40",
-                "53",
-                "57",
-            ):
+            if error.connection_invalidated or state[:2] in _PASSING_ERROR_CLASSES:
                 raise _unavailable(error.orig or error) from error
             raise
 

@@ -56,6 +56,7 @@ class Drain:
         self._cursors[folder] = batch.end
         if batch.end == start:
             return False
+        # What has arrived since the read waits for the next batch, unless a segment has ended.
         caught_up = alive and batch.records and not batch.full
         return not caught_up or segment_path(folder, batch.end.segment + 1).exists()
 

@@ -19,7 +19,7 @@ BATCH_BYTES = 8 * 1024 * 1024
 class Batch(msgspec.Struct, frozen=True):
     records: list[Record]
     end: Cursor
-    # Whether it stopped for its size. Records that merely arrived meanwhile can wait for company.
+    # Whether it stopped at its size limit, and not at the end of what had been written.
     full: bool = False
 
 

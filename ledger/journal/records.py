@@ -32,17 +32,17 @@ def frame(record: Record) -> bytes:
     return HEADER.pack(MAGIC, len(payload), zlib.crc32(payload)) + payload
 
 
-def frame_size(data: bytes, start: int = 0) -> int | None:
-    """The size that the header at `start` claims for its frame, or None if there is no header."""
-    if len(data) - start < HEADER.size:
+def frame_size(header: bytes) -> int | None:
+    """The size that a header claims for its frame, or None if it is no header."""
+    if len(header) < HEADER.size:
         return None
-    magic, length, _ = HEADER.unpack_from(data, start)
+    magic, length, _ = HEADER.unpack_from(header)
     return HEADER.size + length if magic == MAGIC and length else None
 
 
-def read_frames(data: bytes, start: int = 0) -> tuple[list[Record], int]:
-    """The whole, sound frames from `start` on, and the position after the last of them."""
-    records, view, size = [], memoryview(data), len(data)
+def read_frames(data: bytes) -> tuple[list[Record], int]:
+    """The whole, sound frames that it begins with, and the position after the last of them."""
+    records, view, start, size = [], memoryview(data), 0, len(data)
     while (begin := start + HEADER.size) < size:
         magic, length, checksum = HEADER.unpack_from(data, start)
         payload = view[begin : (end := begin + length)]

@@ -16,27 +16,10 @@ from ledger.database.engine import Database
 from ledger.database.rows import View, fetch_all, fetch_one, upsert
 from ledger.errors import ConflictError, InvalidError, LedgerError, NotFoundError
 from ledger.paging import MAX_PAGE_SIZE, check_page_size
-from ledger.runs.charges import Charges, Decision, Doubt, Resolution, checked_reason
+from ledger.runs.charges import Charges, Decision, Doubt, checked_reason
 from ledger.runs.entries import AWAITING_RESULT, UNPRICED, resolve
 from ledger.runs.receipts import Receipt, receipts_of
 from ledger.runs.tables import entries, runs, standing_rule, unresolved
-
-__all__ = [
-    "Decision",
-    "Reconciled",
-    "Resolution",
-    "Rule",
-    "Selection",
-    "StandingRule",
-    "Uncertain",
-    "UncertainPage",
-    "apply_standing_rule",
-    "get_standing_rule",
-    "list_uncertain",
-    "reconcile",
-    "reconcile_all",
-    "set_standing_rule",
-]
 
 BATCH_SIZE = MAX_PAGE_SIZE
 MAX_HOURS = 100_000

@@ -12,9 +12,10 @@ from ledger.journal.drain import Drain
 from ledger.journal.intake import give_up_journals
 from ledger.journal.records import Record
 from ledger.journal.writer import JournalWriter
+from ledger.runs.charges import Decision
 from ledger.runs.ids import new_run_id
 from ledger.runs.receipts import get_receipt
-from ledger.runs.reconciliation import Decision, Selection, list_uncertain, reconcile
+from ledger.runs.reconciliation import Selection, list_uncertain, reconcile
 from ledger.runs.run import Attempt, Run, encode_run
 from ledger.runs.store import store_runs
 from ledger.runs.usage import report_usage

@@ -9,9 +9,9 @@ from gateway.api.call import Call
 from gateway.api.shapes import ORG, ROOT, Body, Id, PageSize, Query
 from ledger.clock import now_ms
 from ledger.database.rows import View
+from ledger.runs.charges import Decision
 from ledger.runs.reconciliation import (
     BATCH_SIZE,
-    Decision,
     Reconciled,
     Rule,
     Selection,

@@ -14,7 +14,8 @@ from ledger.clock import now_ms
 from ledger.errors import InvalidError
 from ledger.money import parse_usd
 from ledger.runs import reconciliation
-from ledger.runs.reconciliation import Decision, Resolution, Rule, Selection, UncertainPage
+from ledger.runs.charges import Decision, Resolution
+from ledger.runs.reconciliation import Rule, Selection, UncertainPage
 
 
 class Verdict(Input, frozen=True):

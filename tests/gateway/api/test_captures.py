@@ -8,7 +8,7 @@ from sqlalchemy import select
 from learning.evidence import captures, chunks
 from learning.evidence.members import MissingEvidenceError
 from learning.evidence.tables import sheets, uploads
-from learning.evidence.upkeep import erase_withdrawn
+from learning.evidence.upkeep import erase_overdue, erase_withdrawn
 from learning.evidence.withdrawals import Target, withdraw
 from ledger.clock import DAY_MS, now_ms
 from tests.gateway.api.customer import ANSWER, capture_of, packets_of
@@ -198,8 +198,9 @@ async def test_chunks_are_encrypted_expire_after_a_day_and_can_be_sent_again(cus
     assert b"private words" in base64.b64decode(chunk["dataBase64"])
     assert b"private words" not in sheet
 
-    assert await database.write(chunks.expire_uploads, before_ms + DAY_MS - 1) == 0
-    assert await database.write(chunks.expire_uploads, now_ms() + DAY_MS) == 1
+    await erase_overdue(database, before_ms + DAY_MS - 1)
+    assert await customer.rows(sheets) == 1
+    await erase_overdue(database, now_ms() + DAY_MS)
     assert await customer.rows(sheets) == 0
     assert await customer.refused(409, seal) == "capture_incomplete"
     assert (await customer.send([chunk, seal]))["sealed"]

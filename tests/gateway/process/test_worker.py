@@ -12,8 +12,9 @@ from learning.evaluations.sidecar.receipts import list_events
 from learning.policies.enrolment import enable_learning
 from learning.policies.status import read_policy
 from ledger.clock import now_ms
+from ledger.runs.charges import Decision
 from ledger.runs.receipts import list_receipts
-from ledger.runs.reconciliation import Decision, Selection, reconcile_all
+from ledger.runs.reconciliation import Selection, reconcile_all
 from ledger.runs.verification import verify_ledger
 from loadtests.gateway_process import PROGRAM
 from loadtests.server import Server

@@ -9,10 +9,11 @@ from sqlalchemy import select
 
 from gateway.installation import open_installation
 from gateway.keyring import Keyring
-from learning.evidence.images import GRACE_MS, expire_images
+from learning.evidence.images import GRACE_MS
 from learning.evidence.members import open_evidence, read_members
 from learning.evidence.stores import read_store
 from learning.evidence.tables import image_pieces
+from learning.evidence.upkeep import erase_overdue
 from learning.policies.consents import withdraw_consent
 from learning.policies.tables import consents
 from ledger.clock import now_ms
@@ -84,7 +85,7 @@ async def test_an_image_expires_soon_after_its_file_is_deleted(gateway, tenant):
     lasting, deleted = (upload(tenant, IMAGE, "image/png")["name"] for _ in range(2))
     send(tenant, "DELETE", deleted).raise_for_status()
     async with open_installation(gateway.settings) as installation:
-        while await expire_images(installation.database, now_ms() + GRACE_MS):
+        while await erase_overdue(installation.database, now_ms() + GRACE_MS):
             pass
     names = gateway.transact(lambda tx: tx.scalars(select(image_pieces.c.name)).all())
     assert (lasting in names, deleted in names) == (True, False)

@@ -11,7 +11,8 @@ from learning.policies.config import MAX_CONTRACT_VERSION
 from learning.policies.deriving import adopt_contract, derive_contract
 from learning.policies.policy import load_policy
 from learning.policies.status import read_policy
-from ledger.runs.reconciliation import Decision, Rule, Selection, reconcile_all, set_standing_rule
+from ledger.runs.charges import Decision
+from ledger.runs.reconciliation import Rule, Selection, reconcile_all, set_standing_rule
 from tests.desk import simulated
 from tests.learning.archive import chat, embedded, picture
 from tests.ledger.books import OPERATOR, answered

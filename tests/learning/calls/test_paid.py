@@ -19,8 +19,9 @@ from learning.evidence.members import MissingEvidenceError
 from learning.policies.consents import withdraw_consent
 from ledger.accounts.tables import organizations
 from ledger.clock import DAY_MS
+from ledger.runs.charges import Decision
 from ledger.runs.receipts import get_receipt
-from ledger.runs.reconciliation import Decision, reconcile
+from ledger.runs.reconciliation import reconcile
 from ledger.runs.verification import verify_ledger
 from tests.learning.archive import embedded
 from tests.ledger.books import OPERATOR

@@ -24,7 +24,8 @@ from ledger.accounts.organizations import OrganizationChange, change_organizatio
 from ledger.budgets.caps import CapChange
 from ledger.errors import ConflictError
 from ledger.paging import ForeignCursorError
-from ledger.runs.reconciliation import Decision, reconcile
+from ledger.runs.charges import Decision
+from ledger.runs.reconciliation import reconcile
 from ledger.runs.tables import unresolved
 from tests.database_dump import every_row
 from tests.learning.archive import embedded

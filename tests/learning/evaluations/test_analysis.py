@@ -20,7 +20,8 @@ from learning.release.traffic import Traffic
 from ledger.accounts.bindings import create_binding
 from ledger.accounts.endpoints import create_endpoint
 from ledger.budgets.caps import CapChange
-from ledger.runs.reconciliation import Decision, Selection, reconcile_all
+from ledger.runs.charges import Decision
+from ledger.runs.reconciliation import Selection, reconcile_all
 from tests.desk import simulated
 from tests.learning.archive import Archive, chat, embedded
 from tests.learning.evaluations.bureau import KEPT, SCORED, event_with, inline, reply_with

@@ -24,7 +24,8 @@ from ledger.accounts.organizations import OrganizationChange, change_organizatio
 from ledger.budgets.caps import CapChange
 from ledger.clock import DAY_MS
 from ledger.errors import LedgerError
-from ledger.runs.reconciliation import Decision, Selection, reconcile_all
+from ledger.runs.charges import Decision
+from ledger.runs.reconciliation import Selection, reconcile_all
 from tests.database_dump import every_row
 from tests.desk import simulated
 from tests.learning.archive import embedded

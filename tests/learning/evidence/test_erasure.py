@@ -9,7 +9,7 @@ from sqlalchemy import select, update
 from learning.evidence import erasure, sheets, sweep, upkeep
 from learning.evidence.members import MissingEvidenceError
 from learning.evidence.replies import is_reply_withdrawn
-from learning.evidence.retention import find_overdue, trim_store
+from learning.evidence.retention import GATHERING_MS, find_overdue, trim_store
 from learning.evidence.stores import save_stores
 from learning.evidence.tables import feedback, windows
 from learning.policies.consents import withdraw_consent
@@ -248,7 +248,7 @@ async def test_a_withdrawal_is_not_finished_while_a_reader_holds_the_log(archive
     assert record.evidence[29:45] not in files(settings)
 
 
-async def test_content_expires_at_its_consents_retention(archive, monkeypatch):
+async def test_content_expires_at_its_consents_retention(archive):
     at_ms = now_ms()
     (long_kept,) = await archive.take(archive.call())
     await archive.change_consent(retention_days=2)
@@ -257,11 +257,10 @@ async def test_content_expires_at_its_consents_retention(archive, monkeypatch):
     end_ms = at_ms + 2 * DAY_MS
 
     assert (await archive.content(run_id, end_ms - 1)).reply == b"{}"
-    assert await archive.database.read(find_overdue, end_ms - 1) == []
+    assert await archive.database.read(find_overdue, end_ms + GATHERING_MS - 1) == []
     with pytest.raises(MissingEvidenceError, match="expired"):
         await archive.content(run_id, end_ms)
-    monkeypatch.setattr(upkeep, "now_ms", lambda: end_ms)
-    assert not await upkeep.erase_overdue(archive.database)
+    assert not await upkeep.erase_overdue(archive.database, end_ms + GATHERING_MS)
     assert await archive.limitations([long_kept, run_id]) == [None, "expired"]
     assert await archive.rows(select(feedback)) == []
 

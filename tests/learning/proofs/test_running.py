@@ -21,7 +21,8 @@ from learning.proofs.reading import read_proof
 from learning.proofs.reports import read_report
 from learning.review.reviews import Review, begin_review
 from ledger.errors import ConflictError, InvalidError
-from ledger.runs.reconciliation import Decision, reconcile
+from ledger.runs.charges import Decision
+from ledger.runs.reconciliation import reconcile
 from ledger.runs.tables import unresolved
 from tests.desk import simulated
 from tests.learning.archive import embedded

@@ -9,7 +9,8 @@ from learning.calls.model import (
     UncertainCallError,
     WaitingError,
 )
-from ledger.runs.reconciliation import Decision, reconcile
+from ledger.runs.charges import Decision
+from ledger.runs.reconciliation import reconcile
 from tests.desk import simulated
 from tests.learning.archive import chat, embedded, picture
 from tests.learning.review.bench import edited

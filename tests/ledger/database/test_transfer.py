@@ -1,13 +1,13 @@
 import pytest
-from sqlalchemy import select, text
+from sqlalchemy import text
 
-from gateway.schema import metadata
 from learning.policies.enrolment import enable_learning
 from learning.skills.publishing import publish_skill
 from ledger.database import transfer
 from ledger.database.engine import open_database
 from ledger.database.transfer import transfer_database
 from ledger.errors import ConflictError, SetupError
+from tests.database_dump import every_row
 from tests.ledger.books import answered, timed_out
 
 
@@ -21,10 +21,6 @@ async def target(postgres_url):
     database = open_database(postgres_url)
     yield database
     await database.close()
-
-
-def everything(tx):
-    return {t.name: sorted(map(repr, tx.execute(select(t)))) for t in metadata.sorted_tables}
 
 
 async def test_every_row_moves_and_the_ledger_carries_on(
@@ -43,7 +39,7 @@ async def test_every_row_moves_and_the_ledger_carries_on(
     moved = await target.write(transfer_database, installation.settings.sqlite_path)
 
     assert moved.rows_by_table["runs"] == 5
-    assert await target.read(everything) == await source.read(everything)
+    assert await target.read(every_row) == await source.read(every_row)
     books.database = target
     await books.reconcile([doubtful.id], "reserved")
     assert await books.totals() == (5, 504, 0)
@@ -61,4 +57,4 @@ async def test_a_source_that_cannot_move_whole_is_refused(database, settings, ta
     ]:
         with pytest.raises(SetupError, match=cause):
             await target.write(transfer_database, path)
-    assert not any((await target.read(everything)).values())
+    assert not any((await target.read(every_row)).values())

@@ -9,9 +9,9 @@ from ledger.errors import ConflictError, ForbiddenError, InvalidError, NotFoundE
 from ledger.prices.overrides import set_override
 from ledger.prices.price import Price
 from ledger.prices.table import PriceOverride
+from ledger.runs.charges import Decision
 from ledger.runs.reconciliation import (
     BATCH_SIZE,
-    Decision,
     Reconciled,
     Rule,
     Selection,
