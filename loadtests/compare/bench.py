@@ -19,6 +19,7 @@ from loadtests.simulator_process import start_simulator
 
 STARTERS = {
     "nginx": targets.nginx,
+    "bare": targets.bare,
     "dharma": targets.dharma,
     "portkey": targets.portkey,
     "litellm": targets.litellm,

@@ -4,7 +4,12 @@ from html import escape
 
 from loadtests.compare.workloads import WORKLOADS
 
-_NAMES = {"nginx": "nginx", "dharma": "Dharma Gateway", "portkey": "Portkey"}
+_NAMES = {
+    "nginx": "nginx",
+    "bare": "A bare relay",
+    "dharma": "Dharma Gateway",
+    "portkey": "Portkey",
+}
 _WIDTH, _LEFT, _BAR_SPAN, _LINE = 720, 140, 420, 22
 
 

@@ -3,6 +3,7 @@
 import json
 import secrets
 import subprocess
+import sys
 from collections.abc import Callable
 from contextlib import contextmanager
 from pathlib import Path
@@ -124,6 +125,15 @@ def nginx(folder, upstream_url):
         release = _printed_by(program, "-v").rpartition("/")[2]
         url, headers = f"http://{address}", {"x-goog-api-key": PROVIDER_KEY}
         yield Target(server, release, url, headers, warm_up_seconds=1)
+
+
+@contextmanager
+def bare(folder, upstream_url):
+    port = free_port()
+    command = [sys.executable, "-m", "loadtests.compare.bare_relay", str(port), upstream_url]
+    with Server("bare", command, folder, {"PYTHONPATH": str(HERE.parents[1])}) as server:
+        server.wait_until_ready(f"http://{HOST}:{port}/v1beta/models")
+        yield Target(server, "uvicorn and pyreqwest alone", f"http://{HOST}:{port}", {})
 
 
 @contextmanager

@@ -6,12 +6,14 @@ import msgspec
 
 from loadtests.bodies import Chat, conversations, pictures, questions
 
+_USUAL_TARGETS = ("nginx", "bare", "dharma", "portkey")
+
 
 class Workload(msgspec.Struct, frozen=True):
     title: str
     chats: Callable[[], Iterable[Chat]]
     connections: int
-    targets: tuple[str, ...] = ("nginx", "dharma", "portkey")
+    targets: tuple[str, ...] = _USUAL_TARGETS
     streamed: bool = False
     # Whether the clock stops at a stream's first event.
     first_event: bool = False
@@ -19,9 +21,9 @@ class Workload(msgspec.Struct, frozen=True):
 
 WORKLOADS = {
     "unary": Workload(
-        "1 KB unary", questions, 64, ("nginx", "dharma", "portkey", "litellm", "fleet", "tenants")
+        "1 KB unary", questions, 64, (*_USUAL_TARGETS, "litellm", "fleet", "tenants")
     ),
-    "single": Workload("1 KB unary", questions, 1, ("nginx", "dharma", "portkey", "litellm")),
+    "single": Workload("1 KB unary", questions, 1, (*_USUAL_TARGETS, "litellm")),
     "stream": Workload("20-event streams", questions, 64, streamed=True),
     "first-event": Workload(
         "A stream's first event", questions, 1, streamed=True, first_event=True
