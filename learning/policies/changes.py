@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Connection, Select, func, select
 
 from learning.calls.leases import read_waiting, wake
 from learning.calls.tables import jobs
-from learning.evidence.tables import stores, windows
+from learning.evidence.tables import IS_REFERENCE, evidence, stores, windows
 from learning.policies.blockers import Blocker, Stage, blocker_of
 from learning.policies.policy import Policy
 from learning.policies.tables import marks, policies
@@ -99,9 +99,13 @@ def find_changed(tx: Connection, at_ms: int) -> list[str]:
         (marks.c.organization_revision != organizations.c.revision)
         | (marks.c.unresolved != _unresolved())
     )
-    changed = (
-        marks.c.revision.is_distinct_from(policies.c.revision) | has_traffic | wait_may_be_over
+    # A new policy's job would find nothing to do, and thousands can get their first call at once.
+    has_references = select(evidence).where(evidence.c.store_id == stores.c.id, IS_REFERENCE)
+    has_first_work = marks.c.revision.is_(None) & (
+        (_windows() > 0) | live_releases.exists() | has_references.exists()
     )
+    is_revised = func.coalesce(marks.c.revision, 1) != policies.c.revision
+    changed = has_first_work | is_revised | has_traffic | wait_may_be_over
     already_due = select(jobs).filter_by(kind=POLICY_JOB, subject_id=policies.c.id)
     already_due = already_due.where(jobs.c.lease_id.is_not(None) | (jobs.c.due_at_ms <= at_ms))
     query = _from_policies(select(policies.c.id)).outerjoin(

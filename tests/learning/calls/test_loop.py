@@ -55,6 +55,8 @@ async def send(archive, model, *requests):
 async def test_a_policy_is_woken_by_what_can_end_its_wait_and_by_nothing_else(desk):
     assert await look(desk) is None
     await desk.archive.fill(1)
+    assert await look(desk) is None
+    await desk.archive.change(name="Renamed")
     assert "awaiting_traffic" in codes(await look(desk))
     assert await look(desk) is None
 
