@@ -1,9 +1,9 @@
 """The journal's format. A segment is a run of frames: magic, length, CRC-32, then a record."""
 
 import struct
-import zlib
 
 import msgspec
+from zlib_ng import zlib_ng
 
 # 0xC1 is a byte that neither MessagePack nor UTF-8 uses, so a reader can find its place again.
 MAGIC = b"\xc1DJ1"
@@ -29,7 +29,7 @@ _decode = msgspec.msgpack.Decoder(Record).decode
 
 def frame(record: Record) -> bytes:
     payload = _encode(record)
-    return HEADER.pack(MAGIC, len(payload), zlib.crc32(payload)) + payload
+    return HEADER.pack(MAGIC, len(payload), zlib_ng.crc32(payload)) + payload
 
 
 def frame_size(header: bytes) -> int | None:
@@ -46,7 +46,7 @@ def read_frames(data: bytes) -> tuple[list[Record], int]:
     while (begin := start + HEADER.size) < size:
         magic, length, checksum = HEADER.unpack_from(data, start)
         payload = view[begin : (end := begin + length)]
-        if magic != MAGIC or not begin < end <= size or zlib.crc32(payload) != checksum:
+        if magic != MAGIC or not begin < end <= size or zlib_ng.crc32(payload) != checksum:
             break
         records.append(_decode(payload))
         start = end
