@@ -1,5 +1,6 @@
 """Checking the ledger against itself: every balance is recomputed from records and entries."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -41,7 +42,7 @@ class Verification(View, frozen=True):
 def verify_ledger(tx: Connection, actor: Actor) -> Verification:
     """Run it with `Database.read`, whose one view lets the gateway serve meanwhile."""
     actor.require_operator()
-    found = itertools.chain(_check_runs(tx), _check_unresolved(tx), _check_subjects(tx))
+    found = itertools.chain(_check_runs(tx), _check_subjects(tx))
     listed = list(itertools.islice(found, MAX_MISMATCHES_LISTED))
     return Verification(
         ok=not listed,
@@ -117,7 +118,13 @@ def _check_uncertain_entries(tx: Connection, doubtful: Sequence[Run]) -> Iterato
             yield Mismatch(run.id, "no entry has the uncertain amount that its record has")
 
 
-def _check_unresolved(tx: Connection) -> Iterator[Mismatch]:
+def _check_subjects(tx: Connection) -> Iterator[Mismatch]:
+    for problem, query in _subject_checks():
+        for row in _stream(tx, query):
+            yield Mismatch(row[0], problem)
+
+
+def _wrongly_listed() -> Select[*tuple[Any, ...]]:
     """A subject is unresolved while its last entry is uncertain, by the sum of its entries."""
     opening = case((entries.c.kind == "uncertain", entries.c.id), else_=0)
     summed = (
@@ -135,11 +142,12 @@ def _check_unresolved(tx: Connection) -> Iterator[Mismatch]:
         else_=listed.is_not(None) | (summed.c.amount != 0),
     )
     joined = summed.outerjoin(unresolved, unresolved.c.subject_id == summed.c.subject_id)
-    for row in _stream(tx, select(summed.c.subject_id).select_from(joined).where(wrong)):
-        yield Mismatch(row.subject_id, "its entries differ from the list of what is unresolved")
+    return select(summed.c.subject_id).select_from(joined).where(wrong)
 
 
-def _check_subjects(tx: Connection) -> Iterator[Mismatch]:
+@functools.cache
+def _subject_checks() -> Sequence[tuple[str, Select[*tuple[Any, ...]]]]:
+    """Each problem, with a query for the runs and slices that have it."""
     subject_id, waiting = unresolved.c.subject_id, select(unresolved.c.subject_id)
     has_entry = select(entries).where(entries.c.subject_id == subject_id).exists()
     has_run = select(runs).where(runs.c.id == subject_id).exists()
@@ -147,6 +155,7 @@ def _check_subjects(tx: Connection) -> Iterator[Mismatch]:
     same_slice = (slices.c.id == subject_id) & (outstanding == unresolved.c.uncertain_microusd)
     has_slice = select(slices).where(same_slice, slices.c.lost).exists()
     checks = {
+        "its entries differ from the list of what is unresolved": _wrongly_listed(),
         "it is unresolved but has no entry": waiting.where(~has_entry),
         "it is unresolved but has no record": waiting.filter_by(subject="run").where(~has_run),
         "no lost slice has this amount": waiting.filter_by(subject="slice").where(~has_slice),
@@ -154,11 +163,10 @@ def _check_subjects(tx: Connection) -> Iterator[Mismatch]:
             slices.c.lost, slices.c.id.not_in(waiting)
         ),
     }
-    for problem, query in checks.items():
-        for row in _stream(tx, query):
-            yield Mismatch(row[0], problem)
+    return tuple(checks.items())
 
 
+@functools.cache
 def _balances_less_entries_and_folded_runs() -> Select[*tuple[Any, ...]]:
     # A lost slice's uncertain amount counts against its cap alone, and is in no balance.
     uncertain = case((entries.c.subject == "run", entries.c.uncertain_microusd), else_=0)
@@ -173,7 +181,7 @@ def _balances_less_entries_and_folded_runs() -> Select[*tuple[Any, ...]]:
 
 
 def _stream(tx: Connection, query: Select[*tuple[Any, ...]]) -> Iterator[_Row]:
-    with tx.execute(query.execution_options(yield_per=_ROWS_AT_ONCE)) as rows:
+    with tx.execute(query, execution_options={"yield_per": _ROWS_AT_ONCE}) as rows:
         yield from rows
 
 
