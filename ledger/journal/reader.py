@@ -19,7 +19,7 @@ BATCH_BYTES = 8 * 1024 * 1024
 class Batch(msgspec.Struct, frozen=True):
     records: list[Record]
     end: Cursor
-    # Whether it stopped at its size limit, and not at the end of what had been written.
+    # Whether it stopped at its size limit or its segment's end, and not for want of records.
     full: bool = False
 
 
@@ -34,7 +34,11 @@ def read_batch(folder: Path, start: Cursor, *, writer_alive: bool) -> Batch:
         records, length = _read_at(segment, position)
         if records:
             segment.seek(position + length)
-            next_size = frame_size(segment.read(HEADER.size))
+            following = segment.read(HEADER.size)
+            if not following and len(numbers) > 1:
+                # Moving on now saves a transaction that would move the cursor alone.
+                return Batch(records, Cursor(number + 1, 0), full=True)
+            next_size = frame_size(following)
             full = next_size is not None and length + next_size > BATCH_BYTES
             return Batch(records, Cursor(number, position + length), full)
         # What is not a frame in a segment still being written is a frame not yet finished.
