@@ -117,6 +117,15 @@ async def test_a_kept_reply_is_withdrawn_even_with_no_evidence(archive, scope, i
     assert await kept_replies(archive) == set()
 
 
+@embedded
+async def test_the_drain_stops_keeping_under_a_consent_that_it_had_been_using(archive):
+    await archive.take(archive.call())
+    await withdraw(archive, "consent", None)
+    await archive.take(archive.call())
+    progress = await archive.progress()
+    assert (progress.requests, progress.not_stored) == (1, {"withdrawn": 1})
+
+
 async def test_an_outboxs_backlog_is_refused_and_later_requests_are_kept(archive):
     stored, named, older = archive.submission(), archive.submission(), archive.submission()
     member = await archive.admit(stored)
