@@ -1,3 +1,3 @@
 """The process, and all that speaks HTTP."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
