@@ -129,7 +129,7 @@ async def test_the_observer_keeps_a_reference_apart_and_keeps_its_receipt(
     report = await observer.aflush()
     assert (report.delivered, report.waiting, observer.reference_receipts()) == (1, 1, [])
     assert "missing_scope" in report.error
-    observer._link._token = (await studio.developer("learning:calibration-ingest")).token
+    observer._gateway._token = (await studio.developer("learning:calibration-ingest")).token
     assert (await observer.aflush()).delivered == 1
     (receipt,) = observer.reference_receipts()
     member = await customer.member({"memberId": receipt.reference.trajectory_id})

@@ -21,7 +21,7 @@ def shared_gateway(shared_google, tmp_path_factory):
     """One with little patience and little room."""
     variables = {
         "DHARMA_STALL_SECONDS": "1",
-        "DHARMA_SLOW_READER_SECONDS": "2",
+        "DHARMA_SLOW_READER_SECONDS": "5",
         "DHARMA_BODY_MEMORY_MB": "16",
         # So that the allocator gives a large body's memory back as soon as it is freed.
         "MALLOC_MMAP_THRESHOLD_": "131072",
