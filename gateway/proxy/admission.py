@@ -93,7 +93,7 @@ async def admit(gateway: Gateway, call: Call) -> None:
             request = await asyncio.to_thread(call.dialect.parse, route, downstream.query, data)
     except BodyError as error:
         raise RefusalError(400, "INVALID_JSON", f"Invalid JSON payload received. {error}") from None
-    if tier := call.upstream_headers.get("x-vertex-ai-llm-shared-request-type"):
+    if (tier := call.upstream_headers.get("x-vertex-ai-llm-shared-request-type")) is not None:
         request = _at_tier(request, tier)
     call.request = request
     if request.route is not route:
