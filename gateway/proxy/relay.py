@@ -144,9 +144,7 @@ class _Copy:
             return
         self._chunks.append(chunk)
         self._size += len(chunk)
-        if self._size > UNCOUNTED_BYTES and (
-            self._size > self._limit_bytes or not self._memory.try_grow(self._size)
-        ):
+        if self._size > self._limit_bytes or not self._memory.try_grow(self._size):
             self._chunks = None
             self._memory.set(0)
 
